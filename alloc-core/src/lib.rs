@@ -1,0 +1,1 @@
+//! Register allocation, code motion and scheduling on LLVM MIR.

@@ -1,0 +1,1 @@
+//! An interpreter for LLVM MIR that tracks undefined bits and compares two runs.

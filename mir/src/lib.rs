@@ -1,0 +1,18 @@
+//! LLVM MIR functions, their text, and the targets that give them meaning.
+
+mod function;
+mod ids;
+pub mod ir;
+pub mod lower;
+mod name;
+mod operand;
+pub mod semantics;
+pub mod target;
+pub mod text;
+
+pub use cranelift_entity::EntityRef;
+pub use function::*;
+pub use ids::*;
+pub use name::Name;
+pub use operand::*;
+pub use target::{Target, Traits};

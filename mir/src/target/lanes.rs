@@ -1,0 +1,3 @@
+pub fn matches(_: &str, _: &str) -> bool {
+    false
+}

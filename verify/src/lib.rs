@@ -1,0 +1,1 @@
+//! Proves or refutes that one LLVM MIR function does what another does.
