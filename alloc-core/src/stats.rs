@@ -1,0 +1,46 @@
+//! What the passes did.
+
+use std::ops::AddAssign;
+
+use serde::Serialize;
+
+/// Counts of instructions in the code, not of executed ones. Those of several functions add up with `+=`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Stats {
+    pub spills: u32,
+    pub reloads: u32,
+    /// Entry `n` counts the values that were recomputed by `n + 1` instructions. The last also counts longer ones.
+    pub remats: [u32; 8],
+    /// The copies that are left after allocation.
+    pub copies: u32,
+    /// The copies that coalescing removed.
+    pub coalesced: u32,
+    /// The callee-saved registers in use, each of which the prologue saves and the epilogue restores.
+    pub callee_saved: u32,
+    pub spill_slots: u32,
+    /// Spills and reloads, those of callee-saved registers included, each weighted by the frequency of its block.
+    pub weighted_spills: f64,
+    /// The same for all that allocation added or left: spills, reloads, recomputing instructions and copies.
+    pub weighted_cost: f64,
+}
+
+impl Stats {
+    /// Whether any value was spilled or recomputed.
+    pub fn is_spilling(&self) -> bool {
+        self.spills > 0 || self.reloads > 0 || self.remats.iter().any(|&count| count > 0)
+    }
+}
+
+impl AddAssign<&Stats> for Stats {
+    fn add_assign(&mut self, other: &Stats) {
+        self.spills += other.spills;
+        self.reloads += other.reloads;
+        self.remats.iter_mut().zip(other.remats).for_each(|(sum, count)| *sum += count);
+        self.copies += other.copies;
+        self.coalesced += other.coalesced;
+        self.callee_saved += other.callee_saved;
+        self.spill_slots += other.spill_slots;
+        self.weighted_spills += other.weighted_spills;
+        self.weighted_cost += other.weighted_cost;
+    }
+}
