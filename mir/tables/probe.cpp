@@ -1,9 +1,9 @@
 // Prints what LLVM's libraries know about a target, in the format of the `*.llvm` tables beside this file:
 //
 //     c++ probe.cpp $(llvm-config-22 --cxxflags --ldflags --libs) -o probe
-//     ./probe mips-linux-gnu mips32r2 > mips.llvm
-//     ./probe aarch64-linux-gnu generic > aarch64.llvm
-//     ./probe powerpc64le-linux-gnu ppc64le > ppc64.llvm
+//     ./probe mips-linux-gnu mips32r2 +fpxx,+nooddspreg > mips.llvm
+//     ./probe aarch64-linux-gnu generic +neon > aarch64.llvm
+//     ./probe powerpc64le-linux-gnu ppc64le +vsx > ppc64.llvm
 //
 // `mir/src/target/llvm_facts.rs` describes the rows.
 
@@ -37,7 +37,7 @@ static void printRegisters() {
     unsigned bits = 0;
     for (const TargetRegisterClass *regClass : registers->regclasses()) {
       unsigned size = registers->getRegSizeInBits(*regClass).getKnownMinValue();
-      if (regClass->contains(reg) && (!bits || size < bits)) bits = size;
+      if (regClass->contains(reg) && size > bits) bits = size;
     }
     outs() << "register " << name(reg) << ' ' << bits;
     for (MCSubRegIndexIterator part(reg, registers); part.isValid(); ++part)
@@ -49,14 +49,15 @@ static void printRegisters() {
 
 static void printClasses(const MachineFunction &function) {
   for (const TargetRegisterClass *regClass : registers->regclasses()) {
-    outs() << "class " << name(regClass) << ' ' << registers->getSpillSize(*regClass) << ' '
-           << registers->getSpillAlign(*regClass).value() << (regClass->isAllocatable() ? " allocatable |" : " fixed |");
-    ArrayRef<MCPhysReg> order = regClass->getRawAllocationOrder(function);
-    std::vector<MCPhysReg> members(order.begin(), order.end());
-    for (MCPhysReg reg : *regClass)
-      if (!is_contained(order, reg)) members.push_back(reg);
-    for (MCPhysReg reg : members)
+    unsigned bytes = registers->getSpillSize(*regClass);
+    outs() << "class " << name(regClass) << ' ' << bytes << ' ' << (bytes ? registers->getSpillAlign(*regClass).value() : 1)
+           << " |";
+    ArrayRef<MCPhysReg> order = regClass->isAllocatable() ? regClass->getRawAllocationOrder(function) : ArrayRef<MCPhysReg>();
+    for (MCPhysReg reg : order)
       if (!registers->isArtificial(reg)) outs() << ' ' << name(reg);
+    outs() << " |";
+    for (MCPhysReg reg : *regClass)
+      if (!is_contained(order, reg) && !registers->isArtificial(reg)) outs() << ' ' << name(reg);
     outs() << " |";
     for (const TargetRegisterClass *other : registers->regclasses())
       if (regClass->hasSubClass(other)) outs() << ' ' << other->getID();
@@ -118,7 +119,7 @@ static void printOpcodes() {
 }
 
 int main(int argc, char **argv) {
-  if (argc != 3) return errs() << "usage: probe TRIPLE CPU\n", 2;
+  if (argc != 4) return errs() << "usage: probe TRIPLE CPU FEATURES\n", 2;
   InitializeAllTargetInfos();
   InitializeAllTargets();
   InitializeAllTargetMCs();
@@ -126,7 +127,7 @@ int main(int argc, char **argv) {
   std::string error;
   const Target *target = TargetRegistry::lookupTarget(triple, error);
   if (!target) return errs() << error << '\n', 2;
-  TargetMachine *machine = target->createTargetMachine(triple, argv[2], "", TargetOptions(), Reloc::Static);
+  TargetMachine *machine = target->createTargetMachine(triple, argv[2], argv[3], TargetOptions(), Reloc::Static);
 
   LLVMContext context;
   Module module("probe", context);

@@ -194,11 +194,11 @@ impl Target {
         Ok(())
     }
 
-    /// A name that ends in `*` stands for every register whose name goes on with a digit.
+    /// In a name, `*` stands for a number.
     fn registers_named(&self, names: &[&str]) -> Result<Vec<PhysReg>, TableError> {
         let mut found = Vec::new();
         for &name in names {
-            if name.ends_with('*') {
+            if name.contains('*') {
                 found.extend(
                     self.registers.iter().filter(|(_, reg)| super::lanes::matches(name, reg.name)).map(|(reg, _)| reg),
                 );

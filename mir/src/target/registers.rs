@@ -38,8 +38,10 @@ pub struct RegData {
 #[derive(Clone, Debug)]
 pub struct ClassData {
     pub name: &'static str,
-    /// In allocation order, with reserved registers still in it.
+    /// First those of `order`, then the rest.
     pub members: Vec<PhysReg>,
+    /// The members that LLVM allocates, in its order, with reserved registers still in it.
+    pub order: Vec<PhysReg>,
     pub set: RegSet,
     pub is_allocatable: bool,
     pub spill_bytes: u32,
@@ -51,6 +53,9 @@ pub struct ClassData {
     /// The same for each sub-register index that the class has.
     pub parts: Vec<(SubReg, Shape)>,
     pub spill_code: Option<SpillCode>,
+    /// Its values fill less than their registers, as single-precision numbers do on PowerPC. They are modelled as
+    /// the low bits.
+    pub is_narrower_than_members: bool,
 }
 
 impl ClassData {
