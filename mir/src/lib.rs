@@ -1,5 +1,6 @@
 //! LLVM MIR functions, their text, and the targets that give them meaning.
 
+pub mod cfg;
 mod function;
 mod ids;
 pub mod ir;

@@ -50,8 +50,8 @@ static void printRegisters() {
 static void printClasses(const MachineFunction &function) {
   for (const TargetRegisterClass *regClass : registers->regclasses()) {
     unsigned bytes = registers->getSpillSize(*regClass);
-    outs() << "class " << name(regClass) << ' ' << bytes << ' ' << (bytes ? registers->getSpillAlign(*regClass).value() : 1)
-           << " |";
+    unsigned alignment = regClass->isAllocatable() ? registers->getSpillAlign(*regClass).value() : 1;
+    outs() << "class " << name(regClass) << ' ' << bytes << ' ' << alignment << " |";
     ArrayRef<MCPhysReg> order = regClass->isAllocatable() ? regClass->getRawAllocationOrder(function) : ArrayRef<MCPhysReg>();
     for (MCPhysReg reg : order)
       if (!registers->isArtificial(reg)) outs() << ' ' << name(reg);

@@ -146,7 +146,11 @@ impl Emitter<'_> {
             self.lower_inst(inst, landing_pad.filter(|_| thrower == Some(inst)))?;
             let ops = &self.program.ops[self.first_op..];
             let follows_transfer = || at > 0 && function.has(insts[at - 1], Traits::TERMINATOR | Traits::CALL);
-            if function[inst].flags.contains(InstFlags::BUNDLED) && !ops.is_empty() && follows_transfer() && function[insts[at - 1]].opcode != Opcode::BUNDLE {
+            if function[inst].flags.contains(InstFlags::BUNDLED)
+                && !ops.is_empty()
+                && follows_transfer()
+                && function[insts[at - 1]].opcode != Opcode::BUNDLE
+            {
                 return Err(self.unsupported("a filled delay slot or a bundled call sequence"));
             }
             if has_ended {
@@ -160,7 +164,8 @@ impl Emitter<'_> {
             self.program.origins.resize(self.program.ops.len(), Some(inst));
         }
         if !has_ended {
-            let next = next.filter(|&next| function.successors(block).any(|to| to == next) && !function[next].is_landing_pad);
+            let next =
+                next.filter(|&next| function.successors(block).any(|to| to == next) && !function[next].is_landing_pad);
             let op = next.map_or(Op::Unreachable, |next| Op::Jump(self.edge_to(next)));
             self.program.ops.push(op);
             self.program.origins.push(None);
@@ -175,12 +180,15 @@ impl Emitter<'_> {
         if !self.lower_modelled() {
             let (opcode, data) = (self.function[inst].opcode, self.function.opcode(inst));
             let has = |traits| data.traits.intersects(traits);
-            if opcode == Opcode::BUNDLE || has(Traits::META) && !has(Traits::SIDE_EFFECTS) && opcode != Opcode::KILL {
+            let writes = self.function.registers(inst).any(|operand| operand.is_def());
+            if opcode == Opcode::BUNDLE || has(Traits::META) && !has(Traits::SIDE_EFFECTS) && !writes {
                 self.restart();
                 return Ok(());
             }
             let is_conditional_return = has(Traits::RETURN) && self.function.successors(self.block).len() > 0;
-            let is_unknown_jump = has(Traits::BRANCH) && !has(Traits::RETURN) && self.operands.iter().all(|operand| operand.block().is_none());
+            let is_unknown_jump = has(Traits::BRANCH)
+                && !has(Traits::RETURN)
+                && self.operands.iter().all(|operand| operand.block().is_none());
             if is_conditional_return || is_unknown_jump || matches!(opcode, Opcode::PHI | Opcode::INLINEASM_BR) {
                 return Err(self.unsupported(&format!("control flow by `{}`", data.name)));
             }
@@ -190,7 +198,9 @@ impl Emitter<'_> {
             }
         }
         if self.misuses_spill_slot {
-            return Err(self.unsupported(&format!("a spill slot as the operand of `{}`", self.function.opcode(inst).name)));
+            return Err(
+                self.unsupported(&format!("a spill slot as the operand of `{}`", self.function.opcode(inst).name))
+            );
         }
         Ok(())
     }

@@ -34,13 +34,18 @@ impl Emitter<'_> {
     }
 
     fn undefine_unwritten_defs(&mut self) -> Emitted {
-        let defs = self.operands.iter().enumerate().filter_map(|(at, operand)| Some((at, operand.reg().filter(|reg| reg.is_def())?)));
+        let defs = self
+            .operands
+            .iter()
+            .enumerate()
+            .filter_map(|(at, operand)| Some((at, operand.reg().filter(|reg| reg.is_def())?)));
         for (index, def) in defs.clone() {
             if def.reg == Reg::None || self.is_zero_register(def) || def.is_implicit() && self.is_mark(def) {
                 continue;
             }
             // `undef` on the def of a part gives up the other parts, unless the instruction defines them too.
-            let gives_up_the_rest = def.flags.contains(RegFlags::UNDEF) && def.reg.virt().is_some() && !self.is_isolated;
+            let gives_up_the_rest =
+                def.flags.contains(RegFlags::UNDEF) && def.reg.virt().is_some() && !self.is_isolated;
             let operand = if gives_up_the_rest { &RegOperand { sub: None, ..*def } } else { def };
             for cell in self.place(index, operand)?.cells() {
                 if !self.is_written(cell) {
@@ -100,7 +105,8 @@ impl Emitter<'_> {
 
     /// Makes the operation that computes `value` write `dst`, unless something still needs either cell.
     fn write_in_place(&mut self, dst: Cell, value: Cell) -> bool {
-        let steers = matches!(self.transfer, Some(Transfer::Branch(cell, _) | Transfer::Indirect(cell)) if cell == value);
+        let steers =
+            matches!(self.transfer, Some(Transfer::Branch(cell, _) | Transfer::Indirect(cell)) if cell == value);
         let is_shared = self.writes.iter().filter(|write| write.1 == value || write.0 == dst).count() > 1;
         if steers || is_shared || !self.program.temporaries.contains(&value.as_u32()) {
             return false;

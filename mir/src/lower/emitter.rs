@@ -43,7 +43,11 @@ impl Place {
     }
 
     pub fn rest(self) -> impl Iterator<Item = Cell> {
-        self.shape.rest.iter().filter(move |_| !self.is_packed).map(move |cell| Cell::from_u32(self.first_cell + cell.as_u32()))
+        self.shape
+            .rest
+            .iter()
+            .filter(move |_| !self.is_packed)
+            .map(move |cell| Cell::from_u32(self.first_cell + cell.as_u32()))
     }
 }
 

@@ -16,7 +16,8 @@ impl Emitter<'_> {
     /// `landing_pad` is where the instruction goes if it throws.
     pub(super) fn lower_event(&mut self, landing_pad: Option<Block>) -> Emitted {
         let (kind, opcode) = (self.event_kind(), self.function[self.inst].opcode);
-        let clobbers = self.operands.iter().find_map(|operand| if let Operand::Mask(mask) = *operand { Some(mask) } else { None });
+        let clobbers =
+            self.operands.iter().find_map(|operand| if let Operand::Mask(mask) = *operand { Some(mask) } else { None });
         let first_input = self.program.ports.len() as u32;
         self.add_inputs(kind)?;
         let first_output = self.program.ports.len() as u32;
@@ -26,11 +27,14 @@ impl Emitter<'_> {
         if let (Some(pad), Some(mask)) = (landing_pad, clobbers) {
             // The unwinder passes the exception in registers that the call clobbers.
             let clobbered = &self.target()[mask].clobbered;
-            for &reg in self.function[pad].live_ins.iter().filter(|&&reg| self.function.target[reg].cells.intersects(clobbered)) {
+            for &reg in
+                self.function[pad].live_ins.iter().filter(|&&reg| self.function.target[reg].cells.intersects(clobbered))
+            {
                 self.add_fixed_output(reg, first_output as usize);
             }
         }
-        let branch_target = self.operands.iter().find_map(Operand::block).filter(|_| self.function.has(self.inst, Traits::BRANCH));
+        let branch_target =
+            self.operands.iter().find_map(Operand::block).filter(|_| self.function.has(self.inst, Traits::BRANCH));
         if let Some(to) = landing_pad.or(branch_target) {
             let cell = self.temporary();
             self.program.ports.push(Port { cell, bits: 1, label: Label::Unwinds });
@@ -38,7 +42,8 @@ impl Emitter<'_> {
             self.transfer = Some(if is_certain { Transfer::Jump(to) } else { Transfer::Branch(cell, to) });
         }
         let outputs = first_output..self.program.ports.len() as u32;
-        let event = self.program.events.push(Event { kind, opcode, inputs: first_input..first_output, outputs, clobbers });
+        let event =
+            self.program.events.push(Event { kind, opcode, inputs: first_input..first_output, outputs, clobbers });
         self.program.ops.push(Op::Event(event));
         self.misuses_spill_slot |= self.spill_slot.is_some();
         Ok(())
@@ -74,7 +79,8 @@ impl Emitter<'_> {
                 Operand::Reg(RegOperand { reg: Reg::None, .. }) => self.zero(),
                 Operand::Reg(reg) => {
                     let is_return_address = kind == EventKind::Exit && reg.reg == conventions.link_register.into();
-                    let is_mark = reg.is_implicit() && if leaves { is_return_address && !self.function.has_prologue } else { self.is_mark(&reg) };
+                    let is_mark = reg.is_implicit()
+                        && if leaves { is_return_address && !self.function.has_prologue } else { self.is_mark(&reg) };
                     if !is_mark {
                         self.add_register_input(index, &reg)?;
                     }
@@ -109,7 +115,11 @@ impl Emitter<'_> {
     fn add_register_input(&mut self, index: usize, operand: &RegOperand) -> Emitted {
         let place = self.place(index, operand)?;
         for (lane, storage) in place.shape.lanes.iter().enumerate() {
-            let port = Port { cell: self.read_lane(index, lane)?, bits: self.bits(index, storage), label: label(index, operand, lane, storage) };
+            let port = Port {
+                cell: self.read_lane(index, lane)?,
+                bits: self.bits(index, storage),
+                label: label(index, operand, lane, storage),
+            };
             self.program.ports.push(port);
         }
         Ok(())
@@ -135,7 +145,11 @@ impl Emitter<'_> {
             && kind != EventKind::Call
             && self.function[self.inst].opcode != Opcode::INLINEASM;
         for (index, operand) in self.operands.iter().enumerate() {
-            let Some(def) = operand.reg().filter(|def| def.is_def() && def.reg != Reg::None && !self.is_zero_register(def)) else { continue };
+            let Some(def) =
+                operand.reg().filter(|def| def.is_def() && def.reg != Reg::None && !self.is_zero_register(def))
+            else {
+                continue;
+            };
             if let (true, Reg::Phys(reg)) = (def.is_implicit(), def.reg) {
                 let moves_the_stack = kind != EventKind::Call && signature.implicit_defs.contains(&reg);
                 if moves_the_stack || !self.is_mark(def) {
@@ -177,14 +191,17 @@ impl Emitter<'_> {
 
     /// How many bits of a lane an operand has.
     fn bits(&self, index: usize, lane: &Lane) -> u8 {
-        let is_narrowed_vreg = |reg| self.target()[self.function[reg].class].is_narrower_than_members;
-        let is_narrowed = self.operands[index].reg().and_then(|operand| operand.reg.virt()).is_some_and(|reg: crate::VReg| is_narrowed_vreg(reg));
+        // Where the opcode names no class, a virtual register must count as the physical one that it will become.
+        let vreg = self.operands[index].reg().and_then(|operand| operand.reg.virt());
+        let is_narrowed = vreg.is_some_and(|reg| self.target()[self.function[reg].class].is_narrower_than_members);
         self.class_bits(index).unwrap_or(if is_narrowed { 64 } else { lane.bits })
     }
 
     /// The width of an operand's values, where its class fills less than a register.
     fn class_bits(&self, index: usize) -> Option<u8> {
-        let OperandKind::Reg(class) = self.function.opcode(self.inst).signature.operands.get(index)?.kind else { return None };
+        let OperandKind::Reg(class) = self.function.opcode(self.inst).signature.operands.get(index)?.kind else {
+            return None;
+        };
         let class = &self.target()[class];
         class.shape.lanes.first().filter(|_| class.is_narrower_than_members).map(|lane| lane.bits)
     }

@@ -58,7 +58,10 @@ impl Meaning {
 
     /// The operand and the lane that a cell stands for. Cells of implicit physical registers are the target's own.
     pub fn operand_of(&self, cell: Cell) -> Option<(usize, usize)> {
-        let offset = cell.as_u32().checked_sub(self.program.temporaries.end).filter(|_| cell.as_u32() < self.program.first_constant)?;
+        let offset = cell
+            .as_u32()
+            .checked_sub(self.program.temporaries.end)
+            .filter(|_| cell.as_u32() < self.program.first_constant)?;
         Some(((offset / CELLS_PER_OPERAND) as usize, (offset % CELLS_PER_OPERAND) as usize))
     }
 
@@ -66,7 +69,8 @@ impl Meaning {
     /// `None` if that depends on anything else.
     pub fn result(&self, mut operand: impl FnMut(usize) -> Option<Bits>) -> Option<Bits> {
         let mut written = SmallVec::<[(Cell, Option<Bits>); 8]>::new();
-        let last_write = |written: &[(Cell, Option<Bits>)], cell| written.iter().rfind(|write| write.0 == cell).map(|write| write.1);
+        let last_write =
+            |written: &[(Cell, Option<Bits>)], cell| written.iter().rfind(|write| write.0 == cell).map(|write| write.1);
         for op in &self.program.ops {
             let write = match *op {
                 Op::Compute { operator, width, dst, args } => {
@@ -139,7 +143,12 @@ impl Meaning {
 
     fn scaled_index(&self, cell: Cell, end: usize) -> Option<ScaledIndex> {
         let Some((at, operator, width, [a, b, _])) = self.definition(cell, end) else {
-            return Some(ScaledIndex { operand: self.operand_of(cell)?.0, bits: self.pointer_bits, is_signed: false, scale: 1 });
+            return Some(ScaledIndex {
+                operand: self.operand_of(cell)?.0,
+                bits: self.pointer_bits,
+                is_signed: false,
+                scale: 1,
+            });
         };
         let inner = self.scaled_index(a, at)?;
         let is_plain = inner.scale == 1 && width <= inner.bits;

@@ -19,7 +19,11 @@ pub(super) fn cell_count(function: &Function, slot: Slot) -> u32 {
 }
 
 enum Piece {
-    Within { cell: Cell, shift: u8, is_whole: bool },
+    Within {
+        cell: Cell,
+        shift: u8,
+        is_whole: bool,
+    },
     /// The access spans cells. These are the offsets of its low and its high half.
     Halves([i64; 2]),
     Outside,
@@ -32,12 +36,15 @@ impl Emitter<'_> {
         let (slot, address) = self.spill_slot.filter(|&(_, address)| address == base || address == offset)?;
         let offset = self.as_int(if address == base { offset } else { base });
         self.misuses_spill_slot |= offset.is_none() || self.function[slot].size > LARGEST_SLOT;
-        offset.filter(|_| !self.misuses_spill_slot).map(|offset| (slot, sign_extend(offset, self.target().pointer_bits)))
+        offset
+            .filter(|_| !self.misuses_spill_slot)
+            .map(|offset| (slot, sign_extend(offset, self.target().pointer_bits)))
     }
 
     #[inline]
     fn piece(&self, slot: Slot, offset: i64, bytes: u8) -> Piece {
-        let (size, word, bytes) = (self.function[slot].size as i64, i64::from(self.target().pointer_bits / 8), i64::from(bytes));
+        let (size, word, bytes) =
+            (self.function[slot].size as i64, i64::from(self.target().pointer_bits / 8), i64::from(bytes));
         if offset < 0 || offset > size - bytes {
             return Piece::Outside;
         }
@@ -48,7 +55,8 @@ impl Emitter<'_> {
             return Piece::Halves(if self.target().is_big_endian { [second, offset] } else { [offset, second] });
         }
         let shift = 8 * if self.target().is_big_endian { length - within - bytes } else { within };
-        let cell = self.program.homes[self.function.vregs.len() + slot.index()] + (start >> word.trailing_zeros()) as u32;
+        let cell =
+            self.program.homes[self.function.vregs.len() + slot.index()] + (start >> word.trailing_zeros()) as u32;
         Piece::Within { cell: Cell::from_u32(cell), shift: shift as u8, is_whole: bytes == length }
     }
 
@@ -72,11 +80,15 @@ impl Emitter<'_> {
 
     pub(super) fn store_spilled(&mut self, slot: Slot, offset: i64, bytes: u8, value: Cell) {
         let op = match self.piece(slot, offset, bytes) {
-            Piece::Within { cell, is_whole: true, .. } => {
-                Op::Compute { operator: Operator::Move, width: 8 * bytes, dst: cell, args: [value, self.zero(), self.zero()] }
-            }
+            Piece::Within { cell, is_whole: true, .. } => Op::Compute {
+                operator: Operator::Move,
+                width: 8 * bytes,
+                dst: cell,
+                args: [value, self.zero(), self.zero()],
+            },
             Piece::Within { cell, shift, .. } => {
-                let args = [self.shifted(Operator::ShiftLeft, value, shift), cell, self.int(low_bits(8 * bytes) << shift)];
+                let args =
+                    [self.shifted(Operator::ShiftLeft, value, shift), cell, self.int(low_bits(8 * bytes) << shift)];
                 Op::Compute { operator: Operator::Merge, width: 64, dst: cell, args }
             }
             Piece::Halves([low, high]) => {

@@ -9,7 +9,9 @@ use crate::{Function, Slot, SlotData};
 /// Ids mean nothing, since llc renumbers them. Fixed objects are paired by offset and size, and the others by size,
 /// alignment and order. Spill slots have no partner.
 pub fn pair_stack_objects(before: &Function, after: &Function) -> SecondaryMap<Slot, Option<Slot>> {
-    let key = |slot: &SlotData| if slot.is_fixed { (Some(slot.offset), slot.size, 0) } else { (None, slot.size, slot.alignment) };
+    let key = |slot: &SlotData| {
+        if slot.is_fixed { (Some(slot.offset), slot.size, 0) } else { (None, slot.size, slot.alignment) }
+    };
     let sorted = |function: &Function| {
         let visible = function.slots.iter().filter(|(_, slot)| !slot.is_private() && !slot.is_removed);
         let mut objects: Vec<_> = visible.map(|(id, slot)| (key(slot), id.index())).collect();

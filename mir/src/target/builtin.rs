@@ -75,7 +75,8 @@ impl Variant {
 
     fn read(&self) -> Result<Target, TableError> {
         let [facts, conventions, opcodes] = self.arch.tables();
-        let rows = conventions.lines().chain(self.conventions.lines()).filter(|row| !row.is_empty() && !row.starts_with('#'));
+        let rows =
+            conventions.lines().chain(self.conventions.lines()).filter(|row| !row.is_empty() && !row.starts_with('#'));
         let mut sizes = Vec::new();
         for (bits, patterns) in rows.clone().filter_map(|row| row.strip_prefix("bits ")?.split_once(' ')) {
             let bits = super::conventions::known(bits.parse().ok(), bits)?;

@@ -18,7 +18,11 @@ pub(super) fn matches(pattern: &str, name: &str) -> bool {
 }
 
 /// Fills in the shapes, and returns for each cell the smallest register that has all of it.
-pub(super) fn assign(registers: &mut PrimaryMap<PhysReg, RegData>, sizes: &[u32], word_bits: u8) -> PrimaryMap<Cell, PhysReg> {
+pub(super) fn assign(
+    registers: &mut PrimaryMap<PhysReg, RegData>,
+    sizes: &[u32],
+    word_bits: u8,
+) -> PrimaryMap<Cell, PhysReg> {
     let mut owners = PrimaryMap::new();
     let mut cells_above: SecondaryMap<Cell, SmallVec<[Cell; 2]>> = SecondaryMap::new();
     let mut parts_first: Vec<PhysReg> = registers.keys().collect();
@@ -71,7 +75,11 @@ pub(super) fn mirror(class: &mut ClassData, registers: &PrimaryMap<PhysReg, RegD
     let Some(whole) = class.members.first().map(|&reg| &registers[reg]) else { return };
     let renumber = |cell: Cell| whole.shape.lanes.iter().position(|lane| lane.cell == cell).map(Cell::new);
     let mirrored = |shape: &Shape| Shape {
-        lanes: shape.lanes.iter().filter_map(|lane| Some(Lane { cell: renumber(lane.cell)?, bits: lane.bits })).collect(),
+        lanes: shape
+            .lanes
+            .iter()
+            .filter_map(|lane| Some(Lane { cell: renumber(lane.cell)?, bits: lane.bits }))
+            .collect(),
         rest: shape.rest.iter().filter_map(|&cell| renumber(cell)).collect(),
     };
     class.shape = mirrored(&whole.shape);

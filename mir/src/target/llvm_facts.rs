@@ -53,7 +53,8 @@ impl Target {
             let (name, size) = (known(words.next(), row)?, number(words.next())?);
             let correction = corrections.iter().find(|(_, pattern)| lanes::matches(pattern, name));
             sizes.push(correction.map_or(size, |correction| correction.0));
-            let blank = RegData { name, shape: Shape::default(), cells: CellSet::default(), parts: Vec::new(), is_zero: false };
+            let blank =
+                RegData { name, shape: Shape::default(), cells: CellSet::default(), parts: Vec::new(), is_zero: false };
             self.names.registers.insert(name, self.registers.push(blank));
         }
         for (index, row) in rows.iter().enumerate() {
@@ -112,7 +113,13 @@ impl Target {
         self.opcodes.reserve(count);
         self.names.opcodes.reserve(count);
         for &name in Opcode::COMMON {
-            self.define_opcode(OpcodeData { name, traits: Traits::empty(), signature: &NO_OPERANDS, model: None, latency: 1 });
+            self.define_opcode(OpcodeData {
+                name,
+                traits: Traits::empty(),
+                signature: &NO_OPERANDS,
+                model: None,
+                latency: 1,
+            });
         }
     }
 

@@ -1,0 +1,48 @@
+//! Reads input files. Every error names the file, and the line where there is one.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+
+const LARGEST_FILE: u64 = 1 << 30;
+
+/// The text of an input file.
+pub struct Source {
+    /// The path as the user gave it.
+    pub name: String,
+    pub text: String,
+}
+
+impl Source {
+    /// `-` is standard input.
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let is_stdin = path == Path::new("-");
+        let name = if is_stdin { "<stdin>".to_owned() } else { path.display().to_string() };
+        let bytes = if is_stdin { read_limited(io::stdin(), 0) } else { read_file(path) };
+        match String::from_utf8(bytes.with_context(|| format!("cannot read {name}"))?) {
+            Ok(text) => Ok(Source { name, text }),
+            Err(error) => {
+                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+                bail!("{name}:{}: not UTF-8 text, so not MIR", valid.split(|&byte| byte == b'\n').count())
+            }
+        }
+    }
+}
+
+fn read_file(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    read_limited(file, size)
+}
+
+fn read_limited(reader: impl Read, expected: u64) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if expected <= LARGEST_FILE {
+        bytes.reserve(expected as usize + 1);
+        reader.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+    }
+    ensure!(expected.max(bytes.len() as u64) <= LARGEST_FILE, "it is larger than the limit of 1 GiB");
+    Ok(bytes)
+}
