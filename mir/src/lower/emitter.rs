@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Address, Constant, Edge, EdgeId, Object, Op, Operator, Part, Program};
 use crate::target::{Lane, NarrowWrite, Shape};
-use crate::{Block, Cell, Function, Inst, Name, Operand, PhysReg, Reg, RegFlags, RegOperand, Slot, SlotKind, Target};
+use crate::{Block, Cell, Function, Inst, Operand, PhysReg, Reg, RegFlags, RegOperand, Slot, SlotKind, Target};
 
 /// How many temporaries one instruction may use.
 pub(super) const TEMPORARIES: u32 = 96;
@@ -94,11 +94,6 @@ impl<'a> Emitter<'a> {
     #[inline]
     pub fn imm(&self, index: usize) -> Emitted<i64> {
         self.operands.get(index).and_then(Operand::imm).ok_or(Unmodelled)
-    }
-
-    /// The target flags of an operand that is a symbol, or `None` for any other operand.
-    pub fn symbol_flags(&self, index: usize) -> Option<Option<Name>> {
-        if let Some(Operand::Symbol(symbol)) = self.operands.get(index) { Some(symbol.flags) } else { None }
     }
 
     /// A part of the address that a symbol operand names.
