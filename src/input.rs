@@ -4,9 +4,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
+use spillcheck_mir::Module;
+use spillcheck_mir::text::{MAX_FILE_BYTES, ParseOptions};
 
-const LARGEST_FILE: u64 = 1 << 30;
+use crate::options::TargetOptions;
+
+const LARGEST_FILE: u64 = MAX_FILE_BYTES as u64;
 
 /// The text of an input file.
 pub struct Source {
@@ -29,6 +33,30 @@ impl Source {
             }
         }
     }
+
+    /// Asking for a function that the file does not have is an error.
+    pub fn parse(&self, options: ParseOptions) -> anyhow::Result<Module> {
+        let module = Module::parse(&self.text, options).map_err(|error| match error.line {
+            0 => anyhow!("{}: {error}", self.name),
+            line => anyhow!("{}:{line}:{}: {error}", self.name, error.column),
+        })?;
+        if let Some(name) = options.function {
+            ensure!(
+                !module.functions.is_empty() || !module.unread.is_empty(),
+                "{} has no function `{name}`",
+                self.name
+            );
+        }
+        Ok(module)
+    }
+}
+
+/// Reads a MIR file, or one function of it.
+pub fn load(path: &Path, target: &TargetOptions, function: Option<&str>) -> anyhow::Result<(Source, Module)> {
+    let source = Source::read(path)?;
+    let options = ParseOptions { target: target.resolve()?, triple: target.triple(), function, ..Default::default() };
+    let module = source.parse(options)?;
+    Ok((source, module))
 }
 
 fn read_file(path: &Path) -> anyhow::Result<Vec<u8>> {

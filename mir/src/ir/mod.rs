@@ -1,14 +1,15 @@
 //! The facts that a function's IR and frame information state.
+//!
+//! The IR is never parsed as a whole. One pass over its lines finds where each definition is (`index`), and a
+//! definition is read when something first asks about it.
 
-use crate::Name;
+mod facts;
+mod globals;
+mod index;
+mod tokens;
+mod types;
 
-/// What is known about a function apart from its code.
-#[derive(Clone, Debug, Default)]
-pub struct FunctionFacts {
-    /// The function keeps a frame pointer, so that register is reserved.
-    pub has_frame_pointer: bool,
-    /// The function realigns its stack and may need a base pointer.
-    pub has_base_pointer: bool,
-    /// The enabled `target-features`, without the `+`.
-    pub features: Vec<Name>,
-}
+pub use facts::FunctionFacts;
+pub(crate) use globals::STUB_GLOBAL;
+pub use globals::{Argument, Extension, Global};
+pub(crate) use index::IrModule;
