@@ -26,7 +26,6 @@ mod immediates;
 mod lowering;
 mod memory;
 mod row;
-#[cfg(test)]
 mod trial;
 
 use bitflags::bitflags;
@@ -35,6 +34,7 @@ pub use family::Family;
 pub use immediates::Immediates;
 pub use memory::{Addressing, Offset, Update};
 pub(crate) use row::apply_row;
+pub(crate) use trial::fits_operands;
 
 use crate::lower::{Emitted, Emitter, Operator};
 use crate::target::{Signature, TableError, Target};

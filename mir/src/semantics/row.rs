@@ -18,8 +18,8 @@ pub(crate) fn apply_row(target: &mut Target, opcode: Opcode, row: &str) -> Resul
     let mut parameters = Parameters::default();
     for word in row.split_ascii_whitespace() {
         match word.as_bytes()[0] {
-            b'+' => data.traits.insert(trait_named(&word[1..])?),
-            b'-' => data.traits.remove(trait_named(&word[1..])?),
+            b'+' => data.traits.insert(Traits::parse(&word[1..])?),
+            b'-' => data.traits.remove(Traits::parse(&word[1..])?),
             _ => match word.strip_prefix("latency=") {
                 Some(cycles) => data.latency = cycles.parse().map_err(|_| unknown(cycles, "a latency of 0 to 255"))?,
                 None => parameters.add(word)?,
@@ -73,6 +73,9 @@ impl<'a> Parameters<'a> {
         let Some(family) = self.family else {
             return self.first_word.map_or(Ok(None), |word| Err(TableError(format!("`{word}` needs a family"))));
         };
+        if family.needs_operator() && self.operator.is_none() {
+            return Err(TableError(format!("`{}` needs an operator, such as `add`", family.name)));
+        }
         let width = self.width.unwrap_or(pointer_bits);
         let is_access = matches!(family.role, Role::Load | Role::Store);
         if is_access && width < 8 || !is_access && width > 64 || self.extended_width > Some(64) {
@@ -106,6 +109,13 @@ fn immediates_by_operand(text: &str, signature: &Signature) -> Result<Vec<Option
 }
 
 impl Family {
+    /// The others take none, or take the lack of one for a plain move.
+    fn needs_operator(&self) -> bool {
+        const NAMES: &str = "binary carrying multiply-add divide divide-wide per-word compare-if branch-compare \
+                             branch-bit branch-count trap-compare";
+        NAMES.split(' ').any(|name| name == self.name)
+    }
+
     /// The operators that a row may name.
     pub const OPERATORS: &[(&str, Operator)] = &[
         ("add", Operator::Add),
@@ -145,16 +155,6 @@ fn caveat_named(word: &str) -> Result<Caveats, TableError> {
         "special" => Ok(Caveats::SPECIAL),
         "extension" => Ok(Caveats::EXTENSION),
         _ => Err(unknown(word, "`divides`, `upper-half`, `special` or `extension`")),
-    }
-}
-
-fn trait_named(word: &str) -> Result<Traits, TableError> {
-    match word {
-        "load" => Ok(Traits::LOAD),
-        "store" => Ok(Traits::STORE),
-        "side-effects" => Ok(Traits::SIDE_EFFECTS),
-        "commutable" => Ok(Traits::COMMUTABLE),
-        _ => Err(unknown(word, "`load`, `store`, `side-effects` or `commutable`")),
     }
 }
 

@@ -1,13 +1,21 @@
 //! Tries a row on a made-up instruction, to find out whether its family fits the opcode's operands.
 
-use super::Role;
+use super::{Model, Role};
 use crate::lower::Meaning;
 use crate::target::{OperandKind, Target};
 use crate::{Function, Name, Opcode, Operand, Symbol, SymbolOperand};
 
-/// An instruction with this opcode, lowered, or `None` if its model does not take the operands of its signature.
-/// Rows whose operands must be of a particular sort, such as a certain register, are refused too.
-pub(crate) fn try_row(target: &'static Target, opcode: Opcode, entropy: u64) -> Option<Meaning> {
+/// Whether an opcode's model takes the operands of its signature. Families that want a symbol with certain flags or a
+/// certain register are beyond a made-up instruction, and pass.
+pub(crate) fn fits_operands(target: &'static Target, opcode: Opcode) -> bool {
+    target[opcode].model.is_some_and(|model| !can_be_tried(model) || try_row(target, opcode, 0).is_some())
+}
+
+fn can_be_tried(model: &Model) -> bool {
+    model.role != Role::Address && model.family.name != "read-field"
+}
+
+fn try_row(target: &'static Target, opcode: Opcode, entropy: u64) -> Option<Meaning> {
     let (data, mut function) = (&target[opcode], Function::new("trial", target));
     let model = data.model?;
     let mut operands = Vec::new();
@@ -35,10 +43,8 @@ mod tests {
     fn every_row_lowers_and_touches_memory_as_llvm_says() {
         for target in Target::all() {
             let models = target.opcodes.iter().filter_map(|(opcode, data)| Some((opcode, data, data.model?)));
-            // The flags of a symbol and a fixed condition field are beyond a made-up instruction.
-            let models = models.filter(|(.., model)| model.role != Role::Address && model.family.name != "read-field");
             let mut count = 0;
-            for (opcode, data, model) in models {
+            for (opcode, data, model) in models.filter(|(.., model)| can_be_tried(model)) {
                 for entropy in (0..20u64).map(|n| n.wrapping_mul(0x9e37_79b9_7f4a_7c15)) {
                     let meaning =
                         try_row(target, opcode, entropy).unwrap_or_else(|| panic!("{} is refused", data.name));

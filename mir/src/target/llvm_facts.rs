@@ -23,6 +23,8 @@ impl Target {
         let mut target = Target {
             arch,
             triple: "",
+            cpu: None,
+            is_described: false,
             is_big_endian: false,
             pointer_bits: if arch == Arch::Mips { 32 } else { 64 },
             opcodes: PrimaryMap::new(),

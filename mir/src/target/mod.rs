@@ -3,6 +3,7 @@
 
 mod builtin;
 mod conventions;
+mod file;
 mod lanes;
 mod llvm_facts;
 mod opcodes;
@@ -16,6 +17,7 @@ use rustc_hash::FxHashMap;
 
 pub use builtin::{Arch, UnsupportedTarget};
 pub use conventions::{Conventions, NarrowWrite, Reserved, SpillCode};
+pub use file::TargetFileError;
 pub use opcodes::{OpcodeData, OperandKind, OperandRule, Signature, Traits};
 pub use registers::{CellSet, ClassData, Lane, MaskData, RegData, RegSet, Shape};
 
@@ -31,6 +33,10 @@ pub struct Target {
     pub arch: Arch,
     /// The triple that generated files name.
     pub triple: &'static str,
+    /// The CPU that a target file names.
+    pub cpu: Option<&'static str>,
+    /// Whether it comes from a target file, whose author vouches for code with any triple or CPU.
+    pub is_described: bool,
     pub is_big_endian: bool,
     pub pointer_bits: u8,
     pub opcodes: PrimaryMap<Opcode, OpcodeData>,
