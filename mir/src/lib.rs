@@ -1,6 +1,7 @@
 //! LLVM MIR functions, their text, and the targets that give them meaning.
 
 pub mod cfg;
+pub mod check;
 mod function;
 mod ids;
 pub mod ir;

@@ -55,7 +55,11 @@ impl FunctionFacts {
             Arch::Mips => (is_realigned || frame.has("isFrameAddressTaken"), is_realigned && has_dynamic_size),
             Arch::AArch64 => {
                 let is_far = frame.number("localFrameSize").is_some_and(|size| size >= 256);
-                (is_realigned || frame.has("isFrameAddressTaken"), has_dynamic_size && (is_realigned || is_far))
+                // Until the size of the largest call frame is known, LLVM expects it to be too large to do without.
+                let has_large_calls = frame.number("maxCallFrameSize").is_none_or(|size| size > 255);
+                let is_reserved = module.triple.contains("-apple") || value("\"frame-pointer\"=\"") == Some("reserved");
+                let is_needed = is_realigned || has_large_calls || is_reserved || frame.has("isFrameAddressTaken");
+                (is_needed, has_dynamic_size && (is_realigned || is_far))
             }
             Arch::Ppc64 => (false, is_realigned),
         };

@@ -109,8 +109,13 @@ impl Printer<'_> {
         let source = function.header.source.as_deref();
         out.write_str(source.map_or("", |source| &source.other_keys))?;
         let is_call = |inst| function.has(inst, Traits::CALL) && !function.has(inst, Traits::RETURN);
-        if !source.is_some_and(|source| source.has_frame_info) && function.code().any(is_call) {
-            out.write_str("frameInfo:\n  adjustsStack:    true\n  hasCalls:        true\n")?;
+        if !source.is_some_and(|source| source.has_frame_info) {
+            let has_calls = function.code().any(is_call);
+            writeln!(out, "frameInfo:\n  adjustsStack:    {has_calls}\n  hasCalls:        {has_calls}")?;
+            // Without a size, llc would reserve AArch64's frame pointer. It computes the real one with the prologue.
+            if !function.facts.has_frame_pointer {
+                out.write_str("  maxCallFrameSize: 0\n")?;
+            }
         }
         for (key, is_fixed) in [("fixedStack:\n", true), ("stack:\n", false)] {
             let slots = function.slots.values().filter(|slot| slot.is_fixed == is_fixed && !slot.is_removed);

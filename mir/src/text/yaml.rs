@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::{self, Write};
 use std::str::FromStr;
 
-use saphyr_parser::{Event, Parser};
+use saphyr_parser::{Event, Parser, ScanError, Span};
 
 use super::documents::Key;
 use super::error::{ParseErrorKind, Parsed, excerpt, mistake, syntax};
@@ -27,11 +27,20 @@ impl<'a> Node<'a> {
             let text = if value == "[]" { "" } else { value };
             return Ok(Node { text: text.into(), items: Vec::new(), offset: key.offset });
         }
-        // llc lets a closing bracket stand in the key's column, which YAML allows only in a value that stands alone.
-        let yaml = if value.starts_with(['[', '{']) { key.value() } else { key.text };
-        let start = key.end() - yaml.len();
+        Self::build(Parser::new_from_str(key.text), key.offset).or_else(|error| {
+            // llc ignores the indentation within brackets, which YAML does not. On one line there is none.
+            let mut depth = 0usize;
+            let joined = key.text.chars().map(move |c| {
+                depth = (depth + usize::from("[{".contains(c))).saturating_sub(usize::from("]}".contains(c)));
+                if c == '\n' && depth > 0 { ' ' } else { c }
+            });
+            Self::build(Parser::new_from_iter(joined), key.offset).map_err(|_| error)
+        })
+    }
+
+    fn build(events: impl Iterator<Item = Result<(Event<'a>, Span), ScanError>>, start: usize) -> Parsed<Self> {
         let mut open = vec![Node { text: "".into(), items: Vec::new(), offset: start }];
-        for event in Parser::new_from_str(yaml) {
+        for event in events {
             let (event, span) = match event {
                 Ok(event) => event,
                 Err(error) => return syntax(start + error.marker().index(), format!("bad YAML: {}", error.info())),
@@ -54,9 +63,8 @@ impl<'a> Node<'a> {
                 parent.items.push(done);
             }
         }
-        let value = open.pop().and_then(|mut file| file.items.pop());
-        let value = if start == key.offset { value.and_then(|mut entry| entry.items.pop()) } else { value };
-        value.map_or_else(|| syntax(key.offset, "expected a key and its value"), Ok)
+        let value = open.pop().and_then(|mut file| file.items.pop()).and_then(|mut entry| entry.items.pop());
+        value.map_or_else(|| syntax(start, "expected a key and its value"), Ok)
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Node<'a>)> {
