@@ -34,3 +34,6 @@ pub enum Tool {
         line: String,
     },
 }
+pub(crate) fn vary_options(_: u64) -> spillcheck_alloc_core::Options {
+    Default::default()
+}

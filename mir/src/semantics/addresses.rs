@@ -21,10 +21,12 @@ enum Selected {
     GotEntry,
 }
 
-static FLAGS: LazyLock<[(Name, Selected); 9]> = LazyLock::new(|| {
+static FLAGS: LazyLock<[(Name, Selected); 11]> = LazyLock::new(|| {
     [
         ("mips-abs-hi", Selected::Part(Part::High(Split::Signed16))),
         ("mips-abs-lo", Selected::Part(Part::Low(Split::Signed16))),
+        ("ppc-ha", Selected::Part(Part::High(Split::Signed16))),
+        ("ppc-lo", Selected::Part(Part::Low(Split::Signed16))),
         ("ppc-toc-lo", Selected::Part(Part::Low(Split::Signed16))),
         ("aarch64-page", Selected::Part(Part::High(Split::Page))),
         ("aarch64-pageoff, aarch64-nc", Selected::Part(Part::Low(Split::Page))),
