@@ -1,10 +1,11 @@
 //! What is known about one function from its IR attributes and its `frameInfo`.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
 use super::IrModule;
+use super::alias::Known;
 use crate::target::Arch;
 use crate::text::Frame;
 use crate::{Function, Module, Name, SlotKind};
@@ -25,6 +26,10 @@ pub struct FunctionFacts {
     pub(super) name: Option<Name>,
     /// The `machineMetadataNodes`, which are numbered on from the module's.
     pub(super) own_metadata: FxHashMap<u32, String>,
+    /// A tail call writes its arguments over the function's own, immutable or not.
+    pub(super) has_tail_call: bool,
+    /// What has been worked out so far about the IR function's pointers.
+    pub(super) known: Arc<Mutex<Known>>,
 }
 
 impl FunctionFacts {
@@ -75,6 +80,8 @@ impl FunctionFacts {
             ir: module.ir.clone(),
             name: Some(name),
             own_metadata: metadata.filter_map(numbered).collect(),
+            has_tail_call: frame.has("hasTailCall"),
+            known: Arc::default(),
         }
     }
 }
