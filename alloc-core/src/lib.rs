@@ -2,12 +2,20 @@
 //!
 //! A [`Pipeline`] runs a list of [`Pass`]es on a function. It owns every buffer, so keep one for many functions.
 
+mod cse;
+mod licm;
+mod motion;
 mod options;
 mod pass;
 mod pipeline;
+mod pressure;
+mod sched;
+mod sink;
 mod stats;
 
 pub use options::Options;
 pub use pass::{Pass, PassError, UnknownPass};
 pub use pipeline::Pipeline;
+pub use pressure::{BlockPressure, PointPressure, PressureReport, SetLimits, SpillEstimate};
+pub use sched::{BlockSchedule, PressureCost};
 pub use stats::Stats;

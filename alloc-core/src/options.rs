@@ -1,5 +1,7 @@
 //! The switches of all passes.
 
+use crate::PressureCost;
+
 /// How the passes behave. The default turns every optimization on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Options {
@@ -13,10 +15,24 @@ pub struct Options {
     /// Use at most this many registers of each class, which makes small functions spill. The limit gives way where
     /// one instruction needs more.
     pub register_limit: Option<usize>,
+    /// What the scheduler minimizes besides the length of the schedule.
+    pub sched_cost: PressureCost,
+    /// How many partial schedules the search may try in one region. 0 leaves only the list scheduler.
+    pub sched_budget: u32,
+    /// The search runs in blocks that run at least this often for each call of their function.
+    pub sched_hot: f32,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Options { remat_depth: 6, remat_after_split: true, hoist_spills: true, register_limit: None }
+        Options {
+            remat_depth: 6,
+            remat_after_split: true,
+            hoist_spills: true,
+            register_limit: None,
+            sched_cost: PressureCost::PeakExcess,
+            sched_budget: 2000,
+            sched_hot: 0.5,
+        }
     }
 }

@@ -2,17 +2,27 @@
 
 use spillcheck_mir::Function;
 
+use crate::cse::Cse;
+use crate::licm::Licm;
+use crate::pressure::Model;
+use crate::sched::Scheduler;
+use crate::sink::Sink;
 use crate::{Options, Pass, PassError, Stats};
 
 #[derive(Default)]
 pub struct Pipeline {
     /// May be changed between runs.
     pub options: Options,
+    pressure: Model,
+    licm: Licm,
+    cse: Cse,
+    sink: Sink,
+    scheduler: Scheduler,
 }
 
 impl Pipeline {
     pub fn new(options: Options) -> Self {
-        Pipeline { options }
+        Pipeline { options, ..Default::default() }
     }
 
     /// Runs the passes on a well-formed function. An order that its form does not allow is refused before any runs.
@@ -25,7 +35,14 @@ impl Pipeline {
         Ok(stats)
     }
 
-    fn run_pass(&mut self, _function: &mut Function, pass: Pass, _stats: &mut Stats) -> Result<(), PassError> {
-        Err(PassError::Unsupported { construct: format!("the pass `{pass}`"), inst: None })
+    fn run_pass(&mut self, function: &mut Function, pass: Pass, stats: &mut Stats) -> Result<(), PassError> {
+        match pass {
+            Pass::Licm => self.licm.run(function, &mut self.pressure, &self.options, stats),
+            Pass::Cse => self.cse.run(function, &mut self.pressure, &self.options, stats),
+            Pass::Sink => self.sink.run(function, &mut self.pressure, &self.options, stats),
+            Pass::Sched => self.scheduler.run(function, &mut self.pressure, &self.options, stats),
+            _ => return Err(PassError::Unsupported { construct: format!("the pass `{pass}`"), inst: None }),
+        }
+        Ok(())
     }
 }

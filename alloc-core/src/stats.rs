@@ -4,6 +4,8 @@ use std::ops::AddAssign;
 
 use serde::Serialize;
 
+use crate::BlockSchedule;
+
 /// Counts of instructions in the code, not of executed ones. Those of several functions add up with `+=`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Stats {
@@ -22,6 +24,17 @@ pub struct Stats {
     pub weighted_spills: f64,
     /// The same for all that allocation added or left: spills, reloads, recomputing instructions and copies.
     pub weighted_cost: f64,
+    /// The instructions that `licm` moved out of a loop, counted once for each loop.
+    pub hoisted: u32,
+    /// The instructions that `licm` and `cse` replaced by an equal one.
+    pub merged: u32,
+    pub sunk: u32,
+    /// The unused instructions that `sink` deleted.
+    pub deleted: u32,
+    /// The regions that `sched` put in a new order.
+    pub reordered: u32,
+    /// The hot blocks in which `sched` searched for the best order.
+    pub schedules: Vec<BlockSchedule>,
 }
 
 impl Stats {
@@ -42,5 +55,11 @@ impl AddAssign<&Stats> for Stats {
         self.spill_slots += other.spill_slots;
         self.weighted_spills += other.weighted_spills;
         self.weighted_cost += other.weighted_cost;
+        self.hoisted += other.hoisted;
+        self.merged += other.merged;
+        self.sunk += other.sunk;
+        self.deleted += other.deleted;
+        self.reordered += other.reordered;
+        self.schedules.extend_from_slice(&other.schedules);
     }
 }

@@ -2,6 +2,7 @@
 
 mod completions;
 mod generate;
+mod pressure;
 
 use crate::Status;
 
@@ -9,6 +10,7 @@ use crate::Status;
 pub enum Command {
     #[command(name = "gen")]
     Generate(generate::Args),
+    Pressure(pressure::Args),
     Completions(completions::Args),
 }
 
@@ -16,6 +18,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<Status> {
         match self {
             Command::Generate(args) => generate::run(args),
+            Command::Pressure(args) => pressure::run(args),
             Command::Completions(args) => completions::run(args),
         }
     }
