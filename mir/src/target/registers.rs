@@ -102,6 +102,12 @@ macro_rules! fixed_set {
                 self.0[key.index() / 64] &= !(1 << (key.index() % 64));
             }
 
+            /// Bit `n` of word `w` stands for the member with index `64 * w + n`.
+            #[inline]
+            pub fn words(&self) -> [u64; $words] {
+                self.0
+            }
+
             #[inline]
             pub fn is_empty(&self) -> bool {
                 self.0.iter().fold(0, |any, word| any | word) == 0

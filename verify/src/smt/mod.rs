@@ -1,0 +1,194 @@
+//! The one layer over z3: questions about operations on 64-bit values with undefined bits.
+//!
+//! A question becomes a standalone SMT-LIB script. That text is what z3 reads, what `--emit-smt` saves and what the
+//! cache is keyed by. A few evaluations come first, since most false claims fail on almost any input.
+
+mod encode;
+
+use std::hash::BuildHasher;
+use std::path::PathBuf;
+
+use cranelift_entity::{PrimaryMap, entity_impl};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use spillcheck_mir::Cell;
+use spillcheck_mir::lower::{Bits, Operator};
+
+/// How many answers the cache keeps before it starts afresh.
+const CACHE_SIZE: usize = 1 << 14;
+/// How many random inputs a question is tried on.
+const TRIALS: usize = 8;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Value(u32);
+entity_impl!(Value);
+
+#[derive(Clone, Copy)]
+pub enum Node {
+    Constant(Bits),
+    /// Anything whose `zeros` are zero. `register` is the cell whose value on entry it is, if any.
+    Variable {
+        zeros: u64,
+        is_defined: bool,
+        register: Option<Cell>,
+    },
+    Operation(Operator, u8, [Value; 3]),
+}
+
+/// The bits of `mask` in `after` refine those in `before`.
+#[derive(Clone, Copy, Default)]
+pub struct Refinement {
+    pub before: Value,
+    pub after: Value,
+    pub mask: u64,
+}
+
+/// Whether the conclusion holds wherever the assumptions do. A node comes after its arguments.
+#[derive(Clone, Default)]
+pub struct Query {
+    pub nodes: PrimaryMap<Value, Node>,
+    pub assumptions: Vec<Refinement>,
+    pub conclusion: Refinement,
+}
+
+impl Query {
+    pub fn add(&mut self, node: Node) -> Value {
+        self.nodes.push(node)
+    }
+
+    pub fn int(&mut self, value: u64) -> Value {
+        self.add(Node::Constant(Bits::known(value)))
+    }
+
+    fn fails_on(&self, mut variable: impl FnMut() -> u64) -> bool {
+        let mut values: PrimaryMap<Value, Bits> = PrimaryMap::with_capacity(self.nodes.len());
+        for node in self.nodes.values() {
+            values.push(match *node {
+                Node::Constant(bits) => bits,
+                Node::Variable { zeros, .. } => Bits::known(variable() & !zeros),
+                Node::Operation(operator, width, args) => operator.apply(width, args.map(|arg| values[arg])),
+            });
+        }
+        let holds = |&Refinement { before, after, mask }: &Refinement| {
+            values[after].masked(mask).refines(values[before].masked(mask))
+        };
+        self.assumptions.iter().all(holds) && !holds(&self.conclusion)
+    }
+
+    fn registers(&self) -> impl Iterator<Item = (Value, Cell)> {
+        self.nodes.iter().filter_map(|(value, node)| match *node {
+            Node::Variable { register, .. } => Some((value, register?)),
+            _ => None,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Valid,
+    /// With the values of the variables that stand for registers, in their order.
+    Invalid(Vec<u64>),
+    Unknown,
+}
+
+/// What the solver has done for one function.
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    pub queries: u32,
+    /// How many questions it gave up on or was not asked any more.
+    pub give_ups: u32,
+    /// The registers of the first counterexample.
+    pub counterexample: Vec<(Cell, u64)>,
+}
+
+/// z3 is not started until a question needs it.
+pub struct Solver {
+    pub usage: Usage,
+    pub emit_error: Option<String>,
+    /// How many more questions may be asked. One that z3 gives up on counts for many.
+    pub allowance: u32,
+    rlimit: u32,
+    emit_directory: Option<PathBuf>,
+    answers: FxHashMap<String, Answer>,
+}
+
+impl Solver {
+    /// How much of the allowance a question takes that z3 gives up on.
+    const COST_OF_GIVING_UP: u32 = 64;
+
+    pub fn new(rlimit: u32, emit_directory: Option<PathBuf>) -> Self {
+        Solver {
+            usage: Usage::default(),
+            emit_error: None,
+            allowance: u32::MAX,
+            rlimit,
+            emit_directory,
+            answers: FxHashMap::default(),
+        }
+    }
+
+    pub fn is_valid(&mut self, query: &Query) -> bool {
+        let mut random = SmallRng::seed_from_u64(0);
+        !(0..TRIALS).any(|_| query.fails_on(|| random.random())) && self.ask(query) == Answer::Valid
+    }
+
+    pub fn ask(&mut self, query: &Query) -> Answer {
+        if self.allowance == 0 {
+            self.usage.give_ups += 1;
+            return Answer::Unknown;
+        }
+        let script = encode::script(query);
+        let answer = self.answers.get(&script).cloned().unwrap_or_else(|| {
+            self.emit(&script);
+            let answer = check(&script, query, self.rlimit);
+            if self.answers.len() == CACHE_SIZE {
+                self.answers.clear();
+            }
+            self.answers.insert(script, answer.clone());
+            answer
+        });
+        // An answer from the cache costs the same, so that no verdict depends on what was proved earlier.
+        self.usage.queries += 1;
+        self.usage.give_ups += u32::from(answer == Answer::Unknown);
+        self.allowance =
+            self.allowance.saturating_sub(if answer == Answer::Unknown { Self::COST_OF_GIVING_UP } else { 1 });
+        if let (Answer::Invalid(values), true) = (&answer, self.usage.counterexample.is_empty()) {
+            self.usage.counterexample.extend(query.registers().map(|(_, cell)| cell).zip(values.iter().copied()));
+        }
+        answer
+    }
+
+    /// Saves a script under a name that its text decides, so that threads need not agree on numbers.
+    fn emit(&mut self, script: &str) {
+        let Some(directory) = &self.emit_directory else { return };
+        let path = directory.join(format!("{:016x}.smt2", FxBuildHasher.hash_one(script)));
+        let save = || {
+            std::fs::create_dir_all(directory)?;
+            let mut file = tempfile::NamedTempFile::new_in(directory)?;
+            std::io::Write::write_all(&mut file, format!("{script}(check-sat)\n").as_bytes())?;
+            file.persist(&path).map(drop).map_err(|failure| failure.error)
+        };
+        if let Err(error) = save() {
+            self.emit_error.get_or_insert_with(|| format!("cannot write {}: {error}", path.display()));
+        }
+    }
+}
+
+fn check(script: &str, query: &Query, rlimit: u32) -> Answer {
+    let Some(solver) = z3::Solver::new_for_logic("QF_BV") else { return Answer::Unknown };
+    let mut params = z3::Params::new();
+    params.set_u32("rlimit", rlimit.max(1));
+    solver.set_params(&params);
+    solver.from_string(script);
+    match solver.check() {
+        z3::SatResult::Unsat => Answer::Valid,
+        z3::SatResult::Unknown => Answer::Unknown,
+        z3::SatResult::Sat => {
+            let model = solver.get_model();
+            let value_of =
+                |value| model.as_ref()?.eval(&z3::ast::BV::new_const(encode::variable(value), 64), true)?.as_u64();
+            Answer::Invalid(query.registers().map(|(value, _)| value_of(value).unwrap_or(0)).collect())
+        }
+    }
+}
