@@ -63,6 +63,14 @@ struct Pointer {
 }
 
 impl Pointer {
+    /// Whether all of this pointer's objects are too small to be the one that an access through another lies in.
+    fn is_smaller_than(&self, other: &Pointer, access: &MemOperand) -> bool {
+        let start = other.sum.as_ref().map_or(0, Sum::least_offset).saturating_add_signed(access.offset);
+        let end = start.saturating_add(access.bytes.unwrap_or(0).into());
+        let is_smaller = |object: &Object| object.size().is_some_and(|size| size < end);
+        self.objects.as_ref().is_some_and(|objects| objects.iter().all(is_smaller))
+    }
+
     fn is_constant(&self) -> bool {
         let is_constant = |object: &Object| matches!(object, Object::Global(_, global) if global.is_constant);
         self.objects.as_ref().is_some_and(|objects| objects.iter().all(is_constant))
@@ -210,12 +218,7 @@ impl Known {
             }
             _ => None,
         };
-        let is_too_small = |pointer: &Pointer, other: &MemOperand| {
-            let is_smaller =
-                |object: &Object| object.size().zip(other.bytes).is_some_and(|(size, bytes)| size < bytes.into());
-            pointer.objects.as_ref().is_some_and(|objects| objects.iter().all(is_smaller))
-        };
-        let by_size = (is_too_small(x, b) || is_too_small(y, a)).then_some(FactKind::DistinctObjects);
+        let by_size = (x.is_smaller_than(y, b) || y.is_smaller_than(x, a)).then_some(FactKind::DistinctObjects);
         let metadata = &mut self.metadata;
         by_objects
             .or_else(|| metadata.are_types_apart(facts, a.tbaa?, b.tbaa?).then_some(FactKind::Tbaa))

@@ -40,6 +40,8 @@ pub struct Argument {
     pub bits: u32,
     /// How many bytes can be read through it.
     pub dereferenceable: u64,
+    /// The least and the greatest value of an integer, as signed numbers.
+    pub range: Option<(i64, i64)>,
 }
 
 impl Argument {
@@ -52,6 +54,7 @@ impl Argument {
                 "zeroext" => argument.extension = Some(Extension::Zero),
                 "noalias" | "byval" => argument.is_noalias = true,
                 _ if word.starts_with("byval(") => argument.is_noalias = true,
+                _ if word.starts_with("range(") => argument.range = range(word),
                 _ if word == "ptr" || word.ends_with('*') => argument.is_pointer = true,
                 _ => {
                     let bytes =
@@ -63,6 +66,13 @@ impl Argument {
         }
         argument
     }
+}
+
+/// From `range(i32 8, 17)`, unless the range wraps around.
+fn range(attribute: &str) -> Option<(i64, i64)> {
+    let (start, end) = attribute.strip_suffix(')')?.split_once(' ')?.1.split_once(',')?;
+    let (start, end): (i64, i64) = (start.trim().parse().ok()?, end.trim().parse().ok()?);
+    (start < end).then(|| (start, end - 1))
 }
 
 impl IrModule {

@@ -4,6 +4,7 @@
 
 use smallvec::SmallVec;
 
+use super::Argument;
 use super::tokens::{items, words};
 use super::types::Parts;
 use super::values::{Body, Source, Value, cast_operand};
@@ -43,13 +44,25 @@ pub(super) struct Sum {
     is_fixed: bool,
     constant: i64,
     terms: SmallVec<[Term; 2]>,
-    /// Every step is `inbounds` and every index is computed without overflow, so the sum is exact.
+    /// Every step that adds a term is `inbounds`, and every index is computed without overflow.
     is_exact: bool,
+    /// Every step is `inbounds`, so the base points into the same object as the sum.
+    is_in_bounds: bool,
 }
 
 impl Sum {
     pub fn of_global(name: Name) -> Self {
-        Sum { base: Base::Global(name), is_fixed: true, constant: 0, terms: SmallVec::new(), is_exact: true }
+        Self::of(Base::Global(name))
+    }
+
+    fn of(base: Base) -> Self {
+        Sum { base, is_fixed: true, constant: 0, terms: SmallVec::new(), is_exact: true, is_in_bounds: true }
+    }
+
+    /// How far into its object the pointer is at least.
+    pub fn least_offset(&self) -> u64 {
+        let never_subtracts = self.terms.iter().all(|term| term.scale >= 0 && term.range.0 >= 0);
+        if self.is_in_bounds && self.is_exact && never_subtracts { self.constant.max(0) as u64 } else { 0 }
     }
 
     /// Whether two accesses, each with its offset from its sum and its size, have no byte in common. Unless they are
@@ -106,7 +119,7 @@ fn has_flag(operands: &str, flag: &str) -> bool {
 impl Body<'_> {
     pub(super) fn sum(self, pointer: &str) -> Option<Sum> {
         let mut sum =
-            Sum { base: Base::Value(Value(0)), is_fixed: true, constant: 0, terms: SmallVec::new(), is_exact: true };
+            Sum::of(Base::Value(Value(0)));
         let mut operand = pointer;
         for step in 0.. {
             let value = match self.source(operand) {
@@ -114,8 +127,8 @@ impl Body<'_> {
                 Source::Argument(value, _) => value,
                 Source::Operation { value, opcode, operands } => {
                     let mut next = sum.clone();
-                    // A constant expression has its flags before the parenthesis.
-                    next.is_exact &= opcode == "bitcast" || value.is_none() || has_flag(operands, "inbounds");
+                    let flagged = if value.is_some() { operands } else { operand };
+                    next.is_in_bounds &= opcode == "bitcast" || has_flag(flagged, "inbounds");
                     let base = match opcode {
                         "bitcast" => Some(cast_operand(operands)),
                         "getelementptr" => self.add_element(&mut next, operands),
@@ -152,6 +165,7 @@ impl Body<'_> {
                 }
                 _ => return None,
             };
+            sum.is_exact &= has_flag(operands, "inbounds") || matches!(self.source(index), Source::Integer(_));
             self.add_index(sum, index, layout.size as i64, is_ascending)?;
         }
         Some(base)
@@ -214,6 +228,7 @@ impl Body<'_> {
         let all_ones = u64::MAX >> (64 - bits);
         let largest = (all_ones >> 1) as i64;
         let bound = match source {
+            Source::Argument(_, Argument { range: Some(range @ (0.., _)), .. }) => return range,
             Source::Operation { opcode, operands, .. } => {
                 match (opcode, items(operands).nth(1).map(|right| self.source(right))) {
                     ("and", Some(Source::Integer(mask @ 0..))) => Some(mask),
