@@ -59,7 +59,8 @@ impl Structure {
         let has = |traits| tail.iter().any(|&inst| function.has(inst, traits));
         let is_bundled =
             function[block].insts.last().is_some_and(|&inst| function[inst].flags.contains(InstFlags::BUNDLED));
-        if has(Traits::INDIRECT) || is_bundled {
+        let has_asm_goto = function[block].insts.iter().any(|&inst| function[inst].opcode == Opcode::INLINEASM_BR);
+        if has(Traits::INDIRECT) || is_bundled || has_asm_goto {
             return true;
         }
         // A block may end without a successor, after a call that does not return, but not after a conditional branch.
@@ -138,6 +139,8 @@ fn shape(function: &Function, inst: Inst) -> Result<(), (Kind, Option<usize>)> {
             Operand::Reg(operand) if operand.is_implicit() => return Err((Kind::OperandCount, None)),
             Operand::Reg(operand) => operand.is_def() == (index < signature.defs),
             Operand::Stack(_) => index >= signature.defs,
+            // PowerPC's indexed accesses take an offset and a stack object until the frame is laid out.
+            Operand::Imm(_) if matches!(operands.get(index + 1), Some(Operand::Stack(_))) => index >= signature.defs,
             _ => index >= signature.defs && rule.kind == OperandKind::Other,
         };
         if !fits {
@@ -150,8 +153,10 @@ fn shape(function: &Function, inst: Inst) -> Result<(), (Kind, Option<usize>)> {
     }
     let has =
         |reg, is_def| extra.iter().filter_map(Operand::reg).any(|op| op.reg == Reg::Phys(reg) && op.is_def() == is_def);
+    // Older versions of LLVM do not yet say that floating-point instructions read the control register.
+    let may_lack_uses = function.header.omits_form && data.model.is_none();
     let is_complete = signature.implicit_defs.iter().all(|&reg| has(reg, true))
-        && signature.implicit_uses.iter().all(|&reg| has(reg, false));
+        && (may_lack_uses || signature.implicit_uses.iter().all(|&reg| has(reg, false)));
     if !is_complete && !data.traits.contains(Traits::CALL) {
         return Err((Kind::MissingImplicit, None));
     }

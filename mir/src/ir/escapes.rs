@@ -50,7 +50,8 @@ impl<'a> Body<'a> {
         let Some((_, arguments, rest)) = called(call).and_then(|called| around_brackets(&call[called..], b'(')) else {
             return self.mentions(call, found);
         };
-        let keeps_nothing = |word: &str| word == "nocapture" || word.starts_with("captures(") && !word.contains("provenance");
+        let keeps_nothing =
+            |word: &str| word == "nocapture" || word.starts_with("captures(") && !word.contains("provenance");
         let is_borrowed = |text: &str| words(text).any(keeps_nothing);
         let mut declared = items(self.callee(call).map_or("", |callee| callee.parameters));
         for argument in items(arguments) {

@@ -45,6 +45,10 @@ impl FunctionFacts {
         let attributes: Vec<&str> = attributes.into_iter().flatten().collect();
         let value = |key: &str| attributes.iter().find_map(|text| text.strip_prefix(key)?.strip_suffix('"'));
         let features = value("\"target-features\"=\"").unwrap_or_default().split(',');
+        // MIPS can switch one function to another instruction set by an attribute of its own.
+        let modes = ["micromips", "mips16"]
+            .into_iter()
+            .filter(|mode| attributes.iter().any(|text| text.trim_matches('"') == *mode));
 
         let arch = function.target.arch;
         let is_requested = match value("\"frame-pointer\"=\"") {
@@ -75,7 +79,7 @@ impl FunctionFacts {
         FunctionFacts {
             has_frame_pointer: is_requested || has_dynamic_size || needs_frame_pointer,
             has_base_pointer,
-            features: features.filter_map(|feature| feature.strip_prefix('+')).map(Name::new).collect(),
+            features: features.filter_map(|feature| feature.strip_prefix('+')).chain(modes).map(Name::new).collect(),
             cpu: value("\"target-cpu\"=\"").map(Name::new),
             ir: module.ir.clone(),
             name: Some(name),

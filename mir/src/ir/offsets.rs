@@ -118,8 +118,7 @@ fn has_flag(operands: &str, flag: &str) -> bool {
 
 impl Body<'_> {
     pub(super) fn sum(self, pointer: &str) -> Option<Sum> {
-        let mut sum =
-            Sum::of(Base::Value(Value(0)));
+        let mut sum = Sum::of(Base::Value(Value(0)));
         let mut operand = pointer;
         for step in 0.. {
             let value = match self.source(operand) {

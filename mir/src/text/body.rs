@@ -176,7 +176,11 @@ impl<'a> Reader<'a> {
             }
             cursor.expect("=")?;
         }
-        let (flags, opcode) = self.flags_and_opcode(cursor)?;
+        let (flags, mut opcode) = self.flags_and_opcode(cursor)?;
+        if let Some(current) = renamed::opcode(&self.function, opcode, self.operands.first()) {
+            self.source.old_opcode = Some((current, opcode));
+            opcode = current;
+        }
         let trailer = self.operand_list(cursor, opcode)?;
         if cursor.eat("::") {
             self.memory_operand(cursor)?;
@@ -212,8 +216,6 @@ impl<'a> Reader<'a> {
             }
             if let Some(&(_, flag)) = INST_FLAGS.iter().find(|flag| flag.0 == word) {
                 flags |= flag;
-            } else if let Some(opcode) = renamed::opcode(target, word) {
-                return Ok((flags, opcode));
             } else if word.bytes().any(|byte| byte.is_ascii_uppercase()) {
                 return construct(offset, format!("the unknown opcode `{}`", excerpt(word)));
             } else {

@@ -6,6 +6,9 @@ use std::ops::Range;
 
 use super::error::{ParseErrorKind, Parsed, mistake, syntax};
 
+/// How many `# RUN:` lines are searched for an option.
+const MAX_RUN_LINES: usize = 256;
+
 #[derive(Default)]
 pub(super) struct Documents<'a> {
     /// Still indented.
@@ -174,9 +177,12 @@ pub(super) fn ir_triple(text: &str) -> Option<&str> {
 }
 
 /// The value of `-name=value` or `-name value` on the first `# RUN:` line that has it.
-fn run_option<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    let comments = text.lines().map(|line| line.trim_start_matches(['\u{feff}', ' '])).filter(|l| l.starts_with('#'));
-    let mut words = comments.filter_map(|line| line.split_once("RUN:")).flat_map(|(_, rest)| rest.split_whitespace());
+pub(super) fn run_option<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let commands = memchr::memmem::find_iter(text.as_bytes(), "RUN:")
+        .filter(|&at| text[..at].trim_end_matches([' ', '\t']).ends_with('#'));
+    let mut words = commands
+        .take(MAX_RUN_LINES)
+        .flat_map(|at| text[at + "RUN:".len()..].lines().next().unwrap_or_default().split_whitespace());
     let rest = words.find_map(|word| word.strip_prefix('-')?.trim_start_matches('-').strip_prefix(name))?;
     let value = rest.strip_prefix('=').or_else(|| words.find(|&word| word != "\\"))?;
     Some(value.trim_matches(['"', '\'']))

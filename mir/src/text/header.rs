@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cranelift_entity::EntityRef;
 
-use crate::{Block, Class, Form, PhysReg, Reg, VReg};
+use crate::{Block, Class, Form, Opcode, PhysReg, Reg, VReg};
 
 /// The rest of a function's YAML document. It is empty for a function that was built, and cheap to clone.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +30,8 @@ pub(super) struct Source {
     pub highest_block_number: u32,
     /// The classes that inline assembly's flags stand for. LLVM versions number them differently.
     pub asm_classes: Vec<(u16, Class)>,
+    /// An opcode, and the one whose name the file gave it.
+    pub old_opcode: Option<(Opcode, Opcode)>,
 }
 
 impl Header {
@@ -56,6 +58,12 @@ impl Header {
         let past_the_end =
             || u64::from(source.highest_block_number) + (1 + block.index() - source.block_numbers.len()) as u64;
         source.block_numbers.get(block.index()).map_or_else(past_the_end, |&number| number.into())
+    }
+
+    /// The opcode whose name the llc that printed this function knows.
+    pub(super) fn spelled(&self, opcode: Opcode) -> Opcode {
+        let renamed = self.source.as_ref().and_then(|source| source.old_opcode);
+        renamed.filter(|renamed| renamed.0 == opcode).map_or(opcode, |renamed| renamed.1)
     }
 
     pub(crate) fn asm_class(&self, id: u16) -> Option<Class> {

@@ -3,8 +3,8 @@
 use cranelift_entity::EntityRef;
 
 use super::cursor::Cursor;
-use super::error::{ParseErrorKind, Parsed, construct, excerpt, mistake, unknown};
-use super::renamed;
+use super::error::{ParseErrorKind, Parsed, construct, excerpt, mistake, syntax, unknown};
+
 use super::scope::{GLOBAL_ISEL, Reader};
 use crate::rules::AsmFlag;
 use crate::{Name, Opcode, Operand, Reg, RegFlags, RegOperand, SubReg, Symbol, SymbolOperand};
@@ -189,7 +189,7 @@ impl<'a> Reader<'a> {
                 mention.defs = mention.defs.saturating_add(1 + u8::from(sub.is_some()));
             }
         } else if sub.is_some() {
-            return super::error::syntax(offset, "only a virtual register takes a sub-register index");
+            return syntax(offset, "only a virtual register takes a sub-register index");
         }
         if cursor.peek() == b'(' {
             self.tie_or_type(cursor, reg)?;
@@ -246,7 +246,7 @@ impl<'a> Reader<'a> {
             }
             return Ok(Operand::Text(Name::new(&format!("target-flags({flags}) {}", cursor.integer()?))));
         }
-        if let Some(mask) = target.mask(word).or_else(|| renamed::mask(target, word)) {
+        if let Some(mask) = target.mask(word) {
             return Ok(Operand::Mask(mask));
         }
         *cursor = before;

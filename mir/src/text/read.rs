@@ -12,6 +12,7 @@ use super::error::{
 use super::scope::Reader;
 use super::yaml::Node;
 use crate::ir::{FunctionFacts, IrModule};
+use crate::target::{Arch, UnsupportedTarget};
 use crate::{Form, Function, Module, Opcode, Target, Unread};
 
 /// Places in a file are kept in 32 bits.
@@ -89,6 +90,11 @@ impl Module {
             return Err(ParseError::in_file(ParseErrorKind::NotMir));
         }
         let (target, triple) = choose_target(&text, options)?;
+        if options.target.is_none() {
+            let options = ["mcpu", "mattr"].into_iter().filter_map(|name| documents::run_option(&text, name));
+            let subtarget = options.flat_map(|value| value.split(',')).map(|name| name.trim_start_matches('+'));
+            refuse_relatives(target, subtarget, 0).map_err(located)?;
+        }
         let ir = found.ir.map(documents::unindent).map(|ir| match options.like.and_then(|like| like.ir.as_ref()) {
             Some(known) if known.text() == ir => Arc::clone(known),
             _ => Arc::new(IrModule::new(ir)),
@@ -169,6 +175,8 @@ impl Module {
         let nodes = document.get("machineMetadataNodes").map(Node::parse).transpose()?;
         let nodes = nodes.iter().flat_map(|list| &list.items).map(|node| &*node.text);
         function.facts = Arc::new(FunctionFacts::read(&function, self, frame, nodes));
+        let subtarget = function.facts.cpu.iter().chain(&function.facts.features).map(|name| name.as_str());
+        refuse_relatives(self.target, subtarget, document.range().start)?;
         Ok(function)
     }
 }
@@ -189,6 +197,23 @@ fn choose_target(text: &str, options: ParseOptions) -> Result<(&'static Target, 
             Err(ParseError::at(text, offset, ParseErrorKind::UnsupportedTarget(error)))
         }
         (None, None, None) => Err(ParseError::in_file(ParseErrorKind::NoTarget)),
+    }
+}
+
+/// Some CPUs and features make another machine of a triple that is supported.
+fn refuse_relatives<'a>(target: &Target, mut subtarget: impl Iterator<Item = &'a str>, offset: usize) -> Parsed<()> {
+    let is_relative = |name: &&str| match target.arch {
+        Arch::Mips => {
+            ["mips3", "mips4", "mips5", "mips32r6", "micromips", "mips16", "i6400", "i6500"].contains(name)
+                || name.starts_with("mips64")
+                || name.starts_with("octeon")
+        }
+        Arch::Ppc64 => *name == "spe",
+        Arch::AArch64 => false,
+    };
+    match subtarget.find(is_relative).filter(|_| !target.is_described) {
+        Some(name) => mistake(offset, ParseErrorKind::UnsupportedTarget(UnsupportedTarget(name.to_owned()))),
+        None => Ok(()),
     }
 }
 

@@ -1,10 +1,6 @@
 //! The names that other versions of LLVM give to what the tables have under the names of LLVM 22.
 
-use crate::{Class, Mask, Opcode, PhysReg, Target};
-
-pub(super) fn register(target: &Target, name: &str) -> Option<PhysReg> {
-    target.register(&name.to_ascii_lowercase())
-}
+use crate::{Class, Function, Opcode, Operand, Reg, Target};
 
 /// TableGen names the classes that it infers after those that they are made of, and versions infer different ones.
 pub(super) fn class(target: &Target, name: &str) -> Option<Class> {
@@ -13,10 +9,16 @@ pub(super) fn class(target: &Target, name: &str) -> Option<Class> {
     parts.try_fold(first, |common, part| target.common_subclass(common, part?))
 }
 
-pub(super) fn mask(target: &Target, name: &str) -> Option<Mask> {
-    target.mask(&name.to_ascii_lowercase())
-}
-
-pub(super) fn opcode(_target: &Target, _name: &str) -> Option<Opcode> {
-    None
+/// The opcode that an instruction with this result has today, if its name has since gone to another.
+pub(super) fn opcode(function: &Function, spelled: Opcode, result: Option<&Operand>) -> Option<Opcode> {
+    let target = function.target;
+    // Up to LLVM 18 there was only the 64-bit instruction.
+    let (wide, class) =
+        (target[spelled].name == "ADDItocL").then(|| target.opcode("ADDItocL8").zip(target.class("g8rc")))??;
+    let is_wide = match result?.reg()?.reg {
+        Reg::Virt(reg) => target.is_subclass(function[reg].class, class),
+        Reg::Phys(reg) => target[class].contains(reg),
+        Reg::None => false,
+    };
+    is_wide.then_some(wide)
 }

@@ -133,10 +133,7 @@ impl<'a> Reader<'a> {
         match self.function.target.register(name) {
             Some(reg) => Ok(Some(reg)),
             None if name == "noreg" => Ok(None),
-            None => match renamed::register(self.function.target, name) {
-                Some(reg) => Ok(Some(reg)),
-                None => unknown(offset, "register", format_args!("${name}")),
-            },
+            None => unknown(offset, "register", format_args!("${name}")),
         }
     }
 

@@ -95,7 +95,7 @@ impl<'a> Printer<'a> {
         for (name, _) in INST_FLAGS.iter().filter(|flag| data.flags.contains(flag.1)) {
             write!(out, "{name} ")?;
         }
-        out.write_str(function.opcode(inst).name)?;
+        out.write_str(function.target[function.header.spelled(data.opcode)].name)?;
         let mut separator = " ";
         for (index, operand) in operands.iter().enumerate().skip(def_count) {
             out.write_str(std::mem::replace(&mut separator, ", "))?;
