@@ -24,6 +24,7 @@ impl Rules<'_> {
         }
         let terms = &*self.terms;
         let candidates = top(terms, claim.before, u64::MAX, |_, _| true);
+        let mut is_hopeless = false;
         top(terms, claim.after, claim.mask, |after, mask| {
             let is_leaf = !matches!(terms[after].kind, Kind::Compute(..));
             let is_shared =
@@ -38,9 +39,12 @@ impl Rules<'_> {
             let best =
                 scored.filter(|&(likeness, _)| is_leaf || likeness.is_same_kind).max_by_key(|&(likeness, _)| likeness);
             premises.extend(best.map(|(_, pair)| pair));
+            // A leaf that has been shown to differ from its likely partner would have to cancel out.
+            let has_failed = |&before| matches!(Claim { before, after, mask }.settle(terms), Status::Open(pair) if goals.has_failed(pair));
+            is_hopeless |= is_leaf && best.is_none() && candidates.iter().any(has_failed);
             best.is_none()
         });
-        self.follows_from(claim, premises).then_some(())
+        (!is_hopeless && self.follows_from(claim, premises)).then_some(())
     }
 
     /// Whether the solver finds that a claim follows from the premises.

@@ -8,6 +8,7 @@ use spillcheck_mir::lower::{Bits, Constant, EventId, EventKind, Op, Operator, lo
 use spillcheck_mir::{Cell, MemFlags, Slot};
 
 use super::claim::{Claim, pair_ports};
+use super::conditions::{Equations, implied_by};
 use super::graph::NodeId;
 use super::memory::{Access, Boundary, Memory};
 use super::phis::{Phis, cells_of};
@@ -47,11 +48,15 @@ struct Join {
     /// Where the children of its PHIs start in the pool, once a way in has been taken.
     children: Option<usize>,
     first_way: usize,
+    /// The condition of the branch of *before* that leads here, and whether it is set.
+    condition: Option<(Term, bool)>,
 }
 
 /// The buffers of the construction.
 #[derive(Default)]
 pub struct Builder {
+    /// Notes where a constant of *before* is also the value that a branch has just tested.
+    pub uses_conditions: bool,
     pub obligations: Vec<Obligation>,
     /// *Before* ends in `unreachable` somewhere where *after* does not.
     pub goes_past_unreachable: bool,
@@ -75,6 +80,7 @@ struct Walk<'a> {
     level: Level,
     /// How many of the node's barriers *after* has met.
     met: usize,
+    equations: Equations,
 }
 
 impl Builder {
@@ -96,7 +102,16 @@ impl Builder {
             self.undo[side].clear();
         }
         self.fill_cells(sides, terms);
-        let mut walk = Walk { builder: self, sides, product, terms, memory, level: Level::default(), met: 0 };
+        let mut walk = Walk {
+            builder: self,
+            sides,
+            product,
+            terms,
+            memory,
+            level: Level::default(),
+            met: 0,
+            equations: Equations::new(),
+        };
         product.graph.by_rank().iter().enumerate().try_for_each(|(rank, &node)| walk.visit(node, rank))
     }
 
@@ -179,7 +194,7 @@ impl Walk<'_> {
         builder.open.push((node, [builder.undo[BEFORE].len(), builder.undo[AFTER].len()]));
         builder.barriers.clear();
         builder.carried.clear();
-        if let Join { children: Some(mut start), first_way } = builder.joins[node.index()] {
+        if let Join { children: Some(mut start), first_way, .. } = builder.joins[node.index()] {
             let ways = graph.predecessors(node).len();
             for side in [BEFORE, AFTER] {
                 for &cell in builder.phis[side].at(node) {
@@ -188,6 +203,10 @@ impl Walk<'_> {
                     start += ways;
                 }
             }
+        }
+        self.equations.clear();
+        if let (Some((condition, is_set)), [_]) = (builder.joins[node.index()].condition, graph.predecessors(node)) {
+            self.equations.extend(implied_by(self.terms, condition, is_set).into_iter().flatten());
         }
         (self.level, self.met) = (Level::of_body(rank), 0);
         self.memory.enter(node);
@@ -222,6 +241,11 @@ impl Walk<'_> {
         match (ending, [BEFORE, AFTER].map(|side| self.sides[side].program.ops[lasts[side] as usize])) {
             (Ending::Branch { .. }, [Op::Branch { condition: old, .. }, Op::Branch { condition: new, .. }]) => {
                 let mut expected = self.get(BEFORE, old);
+                if self.builder.uses_conditions {
+                    for (next, is_taken) in self.product.graph.successors(node).iter().zip([true, false]) {
+                        self.builder.joins[next.index()].condition = Some((expected, is_taken));
+                    }
+                }
                 if self.product.nodes[node].is_inverted {
                     let one = self.terms.constant(Bits::known(1), NO_ORIGIN);
                     expected = self.terms.compute(Operator::Xor, 1, [expected, one, Term::ZERO], lasts[BEFORE]);
@@ -254,7 +278,10 @@ impl Walk<'_> {
             match op {
                 Op::Compute { operator, width, dst, args: [a, b, c] } => {
                     let args = [self.get(side, a), self.get(side, b), self.get(side, c)];
-                    let result = self.terms.compute(operator, width, args, at);
+                    let mut result = self.terms.compute(operator, width, args, at);
+                    if side == BEFORE && !self.equations.is_empty() {
+                        result = self.equate(result);
+                    }
                     self.set(side, dst, result);
                 }
                 Op::Load { bytes, ordered: false, dst, base, offset } => {
@@ -276,6 +303,13 @@ impl Walk<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Adds to a constant the values that are known to equal it here.
+    fn equate(&mut self, term: Term) -> Term {
+        let Some(value) = self.terms.int(self.terms.uncopied(term)) else { return term };
+        let equal = self.equations.iter().filter(|equation| equation.value == value & low_bits(equation.width));
+        equal.fold(term, |term, equation| self.terms.equated(term, equation.term, equation.width, self.level))
     }
 
     fn address(&mut self, side: usize, base: Cell, offset: Cell, op: u32) -> Term {

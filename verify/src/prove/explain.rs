@@ -166,7 +166,7 @@ impl Rules<'_> {
                 return self.terms.symbol(term).map(|symbol| self.render_symbol(symbol)).unwrap_or_default();
             }
             Kind::Given => return format!("the result of {}", opcode(BEFORE)),
-            Kind::Output(_) => return self.render_to(side, data.args[0], depth),
+            Kind::Output(_) | Kind::Equated(_) => return self.render_to(side, data.args[0], depth),
             Kind::Read(index) => match self.memory.reads[index as usize].access.bytes {
                 0 => return self.render_to(side, data.args[0], depth),
                 bytes => format!("load{}", 8 * bytes),

@@ -12,6 +12,7 @@
 mod algebra;
 mod build;
 mod claim;
+mod conditions;
 mod explain;
 mod graph;
 mod memory;
@@ -29,6 +30,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use rustc_hash::FxHashSet;
+use spillcheck_mir::Form;
 use spillcheck_mir::lower::{Address, Constant, Lowered, Object};
 
 use crate::smt::{Solver, Usage};
@@ -67,7 +69,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Options { solver_rlimit: 2_000_000, emit_smt: None, solver_only: false }
+        Options { solver_rlimit: 500_000, emit_smt: None, solver_only: false }
     }
 }
 
@@ -88,6 +90,8 @@ pub struct Prover {
 struct Mode {
     /// Takes two branches that test differently to have changed their ways round.
     may_invert: bool,
+    /// Uses what branches tell about the values that they test.
+    uses_conditions: bool,
     /// Keeps a term for each copy, to tell where a value came from.
     explains: bool,
 }
@@ -108,11 +112,20 @@ impl Prover {
     }
 
     pub fn prove(&mut self, before: Lowered, after: Lowered) -> Result<Proof, Box<Gap>> {
-        let (sides, mut mode) = ([before, after], Mode { may_invert: true, explains: false });
+        // Only passes over allocated code are known to use conditions, and looking for those blurs the samples.
+        let uses_conditions = before.function.form == Form::Allocated;
+        let (sides, mut mode) = ([before, after], Mode { may_invert: true, uses_conditions, explains: false });
         let mut gap = match self.attempt(sides, mode) {
             Err(gap) => gap,
             proved => return proved,
         };
+        if gap.parting.is_some()
+            && !uses_conditions
+            && after.function.form == Form::Allocated
+            && let Ok(proof) = self.attempt(sides, Mode { uses_conditions: true, ..mode })
+        {
+            return Ok(proof);
+        }
         // Where the guess of an inversion broke the shape, the other guess may do better.
         if self.product.has_inversions {
             let straight = Mode { may_invert: false, ..mode };
@@ -138,6 +151,7 @@ impl Prover {
         let (target, solver_only) = (sides[BEFORE].function.target, self.solver_only);
         product.compute(sides, mode.may_invert)?;
         terms.reset(target.pointer_bits, mode.explains || solver_only);
+        builder.uses_conditions = mode.uses_conditions;
         builder.build(sides, product, terms, memory)?;
 
         let ops = sides[BEFORE].program.ops.len() + sides[AFTER].program.ops.len();
@@ -238,7 +252,7 @@ impl Rules<'_> {
             while let Some(&child) =
                 self.terms.children(term).iter().find(|&&child| self.terms[child].sample.undefined != 0)
             {
-                if self.terms[term].kind == Kind::Phi {
+                if matches!(self.terms[term].kind, Kind::Phi | Kind::Equated(_)) {
                     return false;
                 }
                 term = child;

@@ -65,6 +65,7 @@ impl Normalizer {
             let data = terms[term];
             let needs = match data.kind {
                 Kind::Compute(..) => data.args,
+                Kind::Equated(_) => [data.args[0]; 3],
                 Kind::Phi => match self.source(terms, term) {
                     source if source == term => [Term::ZERO; 3],
                     source => [source; 3],
@@ -79,6 +80,7 @@ impl Normalizer {
             let normal = match data.kind {
                 Kind::Compute(operator, width) => self.make(terms, operator, width, [a, b, c]),
                 Kind::Phi if self.source(terms, term) != term => a,
+                Kind::Equated(_) => a,
                 Kind::Constant => self.constant(terms, data.sample),
                 _ => match terms.symbol(term) {
                     Some(Constant::Address(address)) if address.part == Part::Whole => self.whole(terms, address),
@@ -212,7 +214,7 @@ impl Normalizer {
 
     fn rewrite(&mut self, terms: &mut Terms, operator: Operator, width: u8, [a, b, _]: [Term; 3]) -> Option<Term> {
         use Operator::*;
-        let (all, inner, [x, y, _]) = (low_bits(width), terms[a].kind, terms[a].args);
+        let (inner, [x, y, _]) = (terms[a].kind, terms[a].args);
         Some(match (operator, terms.int(b), inner) {
             (Move | Narrow, ..) if terms.is_plain_copy(operator, width, a) => a,
             (Narrow, _, Kind::Compute(Narrow, inner)) if inner <= width => a,
@@ -243,10 +245,6 @@ impl Normalizer {
                 if inner == width && terms.int(y) == Some(count) && count < width.into() =>
             {
                 self.unary(terms, Move, width - count as u8, x)
-            }
-            (ShiftRight, Some(count @ ..64), _) => {
-                let source = copied_from(terms, a, all << count & all)?;
-                self.make(terms, ShiftRight, width, [source, b, Term::ZERO])
             }
             _ => return None,
         })

@@ -3,7 +3,7 @@
 use spillcheck_mir::lower::{EventId, Operator, low_bits};
 use spillcheck_mir::{InstFlags, Traits};
 
-use super::claim::{Claim, demands, pair_ports, rounded};
+use super::claim::{Claim, copied_from, demands, pair_ports, rounded};
 use super::memory::Memory;
 use super::motion::Walks;
 use super::normalize::Normalizer;
@@ -15,6 +15,9 @@ use crate::smt::Solver;
 
 /// How often one line of reasoning may take a computed term round a loop.
 const LAPS: u8 = 4;
+/// How many steps above the place where two terms part the solver is still asked. Without this limit, one true
+/// difference would send it every term that is computed from there.
+const SOLVER_REACH: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -25,13 +28,20 @@ pub enum Way {
     Commuted,
     /// A bitwise operation on zeros, or a narrow copy of which *after* has cleared the rest.
     Zero,
+    /// Put for a constant the value that a branch has shown to equal it.
+    Equate,
     /// Show the claim about a PHI on each way into its join.
     Join,
     Normalize,
+    /// Find the part of a spill slot that a shift brings down.
+    Extract,
     /// Take the same constant off two sums.
     Offset,
-    /// Show the claim about terms that are computed from PHIs on each way into their join.
-    Substitute,
+    /// Show the claim about terms that are computed from PHIs on each way into their join. Where one of them is
+    /// little more than a PHI, this comes before the solver.
+    Substitute {
+        is_early: bool,
+    },
     /// Ask the solver, taking for granted the pairs of parts that look alike, or only the pairs of leaves.
     Solve {
         cuts_parts: bool,
@@ -39,19 +49,22 @@ pub enum Way {
 }
 
 /// The solver has two tries of each kind, since it pairs the parts anew when one of its pairs has failed.
-const WAYS: [Way; 12] = [
+const WAYS: [Way; 15] = [
     Way::Split,
     Way::Alike,
     Way::Commuted,
     Way::Zero,
+    Way::Equate,
     Way::Join,
     Way::Normalize,
+    Way::Extract,
     Way::Offset,
-    Way::Substitute,
+    Way::Substitute { is_early: true },
     Way::Solve { cuts_parts: true },
     Way::Solve { cuts_parts: true },
     Way::Solve { cuts_parts: false },
     Way::Solve { cuts_parts: false },
+    Way::Substitute { is_early: false },
 ];
 
 /// How far the search for a way to show one claim has come.
@@ -59,6 +72,8 @@ const WAYS: [Way; 12] = [
 pub struct Attempt {
     next: u8,
     laps: u8,
+    /// The length of the longest chain of failed goals that this one has rested on.
+    pub distance: u8,
 }
 
 pub struct Step {
@@ -102,11 +117,14 @@ impl Rules<'_> {
     ) -> Option<Step> {
         while let Some(&way) = WAYS.get(attempt.next as usize) {
             attempt.next += 1;
+            if matches!(way, Way::Solve { .. }) && attempt.distance > SOLVER_REACH {
+                continue;
+            }
             if self.premises(way, claim, goals, premises).is_some() && self.spend(1 + premises.len()) {
-                let level = self.level(claim);
-                let goes_round = way == Way::Substitute && premises.iter().any(|&premise| self.level(premise) >= level);
-                let laps = attempt.laps + u8::from(goes_round);
-                let looks_inside = matches!(way, Way::Split | Way::Alike | Way::Commuted | Way::Zero | Way::Offset);
+                let laps = attempt.laps
+                    + u8::from(matches!(way, Way::Substitute { .. }) && self.grows_round_a_loop(claim, premises));
+                let looks_inside =
+                    matches!(way, Way::Split | Way::Alike | Way::Commuted | Way::Zero | Way::Extract | Way::Offset);
                 let needs_solver = self.solver_only && looks_inside && self.is_computed(claim);
                 if laps <= LAPS && (!needs_solver || self.follows_from(claim, premises)) {
                     // The other ways are tried on the normal forms.
@@ -114,7 +132,7 @@ impl Rules<'_> {
                         attempt.next = WAYS.len() as u8;
                     }
                     let promise = matches!(way, Way::Alike | Way::Commuted).then(|| self.promise(claim)).flatten();
-                    return Some(Step { first_attempt: Attempt { next: 0, laps }, promise });
+                    return Some(Step { first_attempt: Attempt { laps, ..Attempt::default() }, promise });
                 }
             }
             premises.clear();
@@ -130,6 +148,19 @@ impl Rules<'_> {
             Way::Alike => self.alike(claim, false, premises),
             Way::Commuted => self.alike(claim, true, premises),
             Way::Zero => self.zero(claim, premises),
+            Way::Equate => {
+                let Kind::Equated(width) = self.terms[claim.before].kind else { return None };
+                let ([constant, other, _], low) = (self.terms[claim.before].args, low_bits(width));
+                let parts = [(other, claim.mask & low), (constant, claim.mask & !low)];
+                premises.extend(parts.map(|(before, mask)| Claim::new(before, claim.after, mask)));
+                Some(())
+            }
+            Way::Extract => {
+                let [before, after] =
+                    [claim.before, claim.after].map(|term| self.extracted(term, claim.mask).unwrap_or(term));
+                premises.push(Claim { before, after, ..claim });
+                (premises[0] != claim).then_some(())
+            }
             Way::Join => self.join(claim, premises),
             Way::Normalize => {
                 let [before, after] = [claim.before, claim.after].map(|term| self.normalizer.normal(self.terms, term));
@@ -137,7 +168,10 @@ impl Rules<'_> {
                 (premises[0] != claim).then_some(())
             }
             Way::Offset => self.offset(claim, premises),
-            Way::Substitute => self.substitute(claim, premises),
+            Way::Substitute { is_early } if is_early == self.plain_sides(claim).contains(&true) => {
+                self.substitute(claim, premises)
+            }
+            Way::Substitute { .. } => None,
             Way::Solve { cuts_parts } => self.solve(claim, cuts_parts, goals, premises),
         }
     }
@@ -145,6 +179,28 @@ impl Rules<'_> {
     #[inline]
     fn level(&self, claim: Claim) -> Level {
         self.terms[claim.before].level.max(self.terms[claim.after].level)
+    }
+
+    /// For each side, whether it takes no more from the deepest join than a PHI or a part of a spill slot.
+    fn plain_sides(&self, claim: Claim) -> [bool; 2] {
+        [claim.before, claim.after].map(|term| match self.terms[term].kind {
+            Kind::Compute(Operator::ShiftRight, _) if self.terms[self.terms[term].args[0]].kind == Kind::Phi => true,
+            kind => self.terms[term].level < self.level(claim) || kind == Kind::Phi,
+        })
+    }
+
+    /// Whether a substitution has gone round a loop with a term that may be new each time.
+    fn grows_round_a_loop(&self, claim: Claim, premises: &[Claim]) -> bool {
+        self.plain_sides(claim).contains(&false)
+            && premises.iter().any(|&premise| self.level(premise) >= self.level(claim))
+    }
+
+    fn extracted(&mut self, term: Term, mask: u64) -> Option<Term> {
+        let (kind, [source, count, _]) = (self.terms[term].kind, self.terms[term].args);
+        let Kind::Compute(Operator::ShiftRight, width) = kind else { return None };
+        let wanted = demands(self.terms, Operator::ShiftRight, width, self.terms[term].args, mask)[0];
+        let part = std::iter::successors(Some(source), |&part| copied_from(self.terms, part, wanted)).skip(1).last()?;
+        Some(self.normalizer.make(self.terms, Operator::ShiftRight, width, [part, count, Term::ZERO]))
     }
 
     pub fn is_computed(&self, claim: Claim) -> bool {
@@ -161,7 +217,7 @@ impl Rules<'_> {
             ]);
         } else if let Some(parts) = self.parts(after) {
             premises.extend(parts.map(|(part, bits)| Claim::new(before, part, mask & bits)));
-        } else if let Kind::Compute(Operator::Narrow, _) = old.kind {
+        } else if let Kind::Compute(Operator::Narrow, _) | Kind::Equated(_) = old.kind {
             premises.push(Claim::new(old.args[0], after, mask));
         } else {
             premises.extend(self.parts(before)?.map(|(part, bits)| Claim::new(part, after, mask & bits)));

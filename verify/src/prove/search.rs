@@ -136,9 +136,9 @@ impl Search {
         loop {
             self.premises.clear();
             let Some(step) = rules.next_way(claim, &mut attempt, &self.goals, &mut self.premises) else {
-                return self.fail(id);
+                return self.fail(id, attempt);
             };
-            if !self.settle_premises(rules) {
+            if !self.settle_premises(rules, &mut attempt) {
                 continue;
             }
             self.goals.goals[id].attempt = attempt;
@@ -158,29 +158,36 @@ impl Search {
 
     /// Keeps the premises that are open. Returns false if one fails.
     #[inline]
-    fn settle_premises(&mut self, rules: &Rules) -> bool {
+    fn settle_premises(&mut self, rules: &Rules, attempt: &mut Attempt) -> bool {
         let mut kept = 0;
         for index in 0..self.premises.len() {
             match self.premises[index].settle(rules.terms) {
                 Status::Holds => {}
-                Status::Open(claim) if !self.goals.has_failed(claim) => {
+                Status::Fails => return false,
+                Status::Open(claim) => {
+                    let goal = self.goals.find(claim).map(|goal| &self.goals.goals[goal]);
+                    if let Some(failed) = goal.filter(|goal| goal.has_failed) {
+                        attempt.distance = attempt.distance.max(failed.attempt.distance.saturating_add(1));
+                        return false;
+                    }
                     self.premises[kept] = claim;
                     kept += 1;
                 }
-                _ => return false,
             }
         }
         self.premises.truncate(kept);
         true
     }
 
-    fn fail(&mut self, id: GoalId) {
-        self.goals.goals[id].has_failed = true;
-        let mut next = self.goals.goals[id].dependents;
+    fn fail(&mut self, id: GoalId, attempt: Attempt) {
+        let goal = &mut self.goals.goals[id];
+        (goal.has_failed, goal.attempt) = (true, attempt);
+        let mut next = goal.dependents;
         while let Some(link) = next.expand().map(|link| self.links[link]) {
             let dependent = &mut self.goals.goals[link.goal];
             if dependent.attempt == link.attempt && !dependent.has_failed && !dependent.is_pending {
                 dependent.is_pending = true;
+                dependent.attempt.distance = dependent.attempt.distance.max(attempt.distance.saturating_add(1));
                 self.pending.push(link.goal);
             }
             next = link.next;

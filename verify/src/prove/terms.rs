@@ -41,6 +41,8 @@ pub enum Kind {
     Apply(u8, EventId),
     /// One result of its child, an opaque instruction.
     Output(Label),
+    /// Its first child, a constant, in a place where a branch has shown that so many low bits of the second equal it.
+    Equated(u8),
     /// What a call, an ordered event or an ordered load gives to both sides.
     Given,
 }
@@ -117,6 +119,7 @@ impl Terms {
         match data.kind {
             Kind::Compute(operator, _) => &data.args[..operator.arity()],
             Kind::Read(_) | Kind::Output(_) => &data.args[..1],
+            Kind::Equated(_) => &data.args[..2],
             Kind::Phi | Kind::Apply(..) => &self.pool[data.args[0].index()..data.args[1].index()],
             Kind::Constant | Kind::Input(_) | Kind::Symbol(_) | Kind::Given => &[],
         }
@@ -127,6 +130,16 @@ impl Terms {
     pub fn int(&self, term: Term) -> Option<u64> {
         let data = &self.data[term];
         (matches!(data.kind, Kind::Constant) && data.sample.undefined == 0).then_some(data.sample.value)
+    }
+
+    /// Looks through the copies of whole cells that literal terms keep.
+    pub fn uncopied(&self, mut term: Term) -> Term {
+        while let Kind::Compute(operator, width) = self.data[term].kind
+            && self.is_plain_copy(operator, width, self.data[term].args[0])
+        {
+            term = self.data[term].args[0];
+        }
+        term
     }
 
     pub fn symbol(&self, term: Term) -> Option<Constant> {
@@ -264,6 +277,15 @@ impl Terms {
         }
         let args = [Term::new(start), Term::new(self.pool.len()), Term::ZERO];
         self.data.push(TermData { kind, args, level, origin, sample: derived_sample(sum, 1), zeros: 0 })
+    }
+
+    pub fn equated(&mut self, constant: Term, other: Term, width: u8, level: Level) -> Term {
+        let TermData { sample, zeros, origin, .. } = self.data[constant];
+        // The made-up execution need not obey the branch, so the sample must suit both terms.
+        let Bits { value, undefined } = self.data[other].sample;
+        let undefined = (sample.value ^ value | undefined) & low_bits(width) | sample.undefined;
+        let (args, sample) = ([constant, other, Term::ZERO], Bits { value: sample.value & !undefined, undefined });
+        self.data.push(TermData { kind: Kind::Equated(width), args, level, origin, sample, zeros })
     }
 
     pub fn output(&mut self, label: Label, source: Term, origin: u32) -> Term {

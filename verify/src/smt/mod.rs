@@ -18,7 +18,7 @@ use spillcheck_mir::lower::{Bits, Operator};
 /// How many answers the cache keeps before it starts afresh.
 const CACHE_SIZE: usize = 1 << 14;
 /// How many random inputs a question is tried on.
-const TRIALS: usize = 8;
+const TRIALS: usize = 32;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Value(u32);
@@ -92,6 +92,16 @@ pub enum Answer {
     Unknown,
 }
 
+impl Answer {
+    fn cost(&self) -> u32 {
+        match self {
+            Answer::Valid => 1,
+            Answer::Invalid(_) => 16,
+            Answer::Unknown => 64,
+        }
+    }
+}
+
 /// What the solver has done for one function.
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
@@ -106,7 +116,7 @@ pub struct Usage {
 pub struct Solver {
     pub usage: Usage,
     pub emit_error: Option<String>,
-    /// How many more questions may be asked. One that z3 gives up on counts for many.
+    /// How many more questions may be asked. Those that lead nowhere count for several.
     pub allowance: u32,
     rlimit: u32,
     emit_directory: Option<PathBuf>,
@@ -114,9 +124,6 @@ pub struct Solver {
 }
 
 impl Solver {
-    /// How much of the allowance a question takes that z3 gives up on.
-    const COST_OF_GIVING_UP: u32 = 64;
-
     pub fn new(rlimit: u32, emit_directory: Option<PathBuf>) -> Self {
         Solver {
             usage: Usage::default(),
@@ -130,7 +137,19 @@ impl Solver {
 
     pub fn is_valid(&mut self, query: &Query) -> bool {
         let mut random = SmallRng::seed_from_u64(0);
-        !(0..TRIALS).any(|_| query.fails_on(|| random.random())) && self.ask(query) == Answer::Valid
+        let mut constants = vec![0, 1, u64::MAX];
+        constants.extend(
+            query
+                .nodes
+                .values()
+                .filter_map(|node| if let Node::Constant(bits) = node { Some(bits.value) } else { None }),
+        );
+        // Comparisons hardly ever tell two random numbers apart, so most trials stay near the question's constants.
+        let mut pick = |trial: usize| match trial % 4 {
+            0 => random.random(),
+            _ => constants[random.random_range(..constants.len())].wrapping_add_signed(random.random_range(-1..=1)),
+        };
+        !(0..TRIALS).any(|trial| query.fails_on(|| pick(trial))) && self.ask(query) == Answer::Valid
     }
 
     pub fn ask(&mut self, query: &Query) -> Answer {
@@ -151,8 +170,7 @@ impl Solver {
         // An answer from the cache costs the same, so that no verdict depends on what was proved earlier.
         self.usage.queries += 1;
         self.usage.give_ups += u32::from(answer == Answer::Unknown);
-        self.allowance =
-            self.allowance.saturating_sub(if answer == Answer::Unknown { Self::COST_OF_GIVING_UP } else { 1 });
+        self.allowance = self.allowance.saturating_sub(answer.cost());
         if let (Answer::Invalid(values), true) = (&answer, self.usage.counterexample.is_empty()) {
             self.usage.counterexample.extend(query.registers().map(|(_, cell)| cell).zip(values.iter().copied()));
         }
