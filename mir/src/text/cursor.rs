@@ -60,9 +60,10 @@ impl<'a> Cursor<'a> {
         self.text.as_bytes().get(self.at..).unwrap_or_default()
     }
 
-    #[inline]
+    /// Inlined, the comparison with a literal is a few instructions and not a call of `memcmp`.
+    #[inline(always)]
     pub fn looks_at(&self, prefix: &str) -> bool {
-        self.rest().starts_with(prefix.as_bytes())
+        self.text.as_bytes().get(self.at..self.at + prefix.len()) == Some(prefix.as_bytes())
     }
 
     /// The text from `start` up to here.
@@ -102,7 +103,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Takes a prefix of a token, and so no spaces.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, prefix: &str) -> bool {
         let found = self.looks_at(prefix);
         if found {
@@ -111,7 +112,7 @@ impl<'a> Cursor<'a> {
         found
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn eat(&mut self, token: &str) -> bool {
         let found = self.take(token);
         if found {
@@ -120,7 +121,7 @@ impl<'a> Cursor<'a> {
         found
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn expect(&mut self, token: &str) -> Parsed<()> {
         if self.eat(token) { Ok(()) } else { self.expected(&format!("`{token}`")) }
     }
