@@ -23,6 +23,7 @@ const IR: &str = r#"--- |
     %private = alloca [8 x i32]
     %public = alloca [8 x i32]
     %inside = getelementptr i8, ptr %public, i64 4
+    %early = load ptr, ptr %p
     call void @borrow(ptr %private)
     call void @keep(ptr %inside)
     call void @llvm.experimental.noalias.scope.decl(metadata !13)
@@ -44,6 +45,8 @@ const IR: &str = r#"--- |
     %following = getelementptr i32, ptr %p, i64 %next
     %even = getelementptr i64, ptr %p, i64 %i
     %any = getelementptr i64, ptr %p, i64 %n
+    %late = load ptr, ptr %p
+    store ptr %heap, ptr %p
     br label %loop
   }
   !0 = !{!"root"}
@@ -98,6 +101,8 @@ fn facts_that_hold_in_any_iteration() {
         ("%ir.private", "%ir.inside", Some(Fact::StackObjects)),
         ("%ir.loaded", "%ir.private", Some(Fact::NonEscaping)),
         ("%ir.loaded", "%ir.public", None),
+        ("%ir.early", "%ir.public", Some(Fact::NonEscaping)),
+        ("%ir.late", "%ir.heap", None),
         ("%ir.loaded", "@a", None),
         ("%ir.either", "@b", Some(Fact::DistinctObjects)),
         ("%ir.either", "%ir.private", None),

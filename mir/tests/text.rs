@@ -199,14 +199,14 @@ fn without_call_sites(text: &str) -> String {
     text.split_inclusive('\n').filter(|line| keeps(line)).collect()
 }
 
-/// `SPILLCHECK_MUTATIONS` sets the number of cases, for a longer run.
+/// `SPILLCHECK_MUTATIONS` sets the number of cases, which is also the seed, for a longer run.
 #[test]
 fn no_mutation_of_a_file_panics() {
     let cases = std::env::var("SPILLCHECK_MUTATIONS").map_or(3000, |count| count.parse().unwrap());
     let compiled = parse(&compile("aarch64-linux-gnu", "-O2", "machine-sink")).unwrap();
     let mut seeds: Vec<String> = compiled.functions.iter().map(|function| function.to_mir()).collect();
     seeds.extend(std::iter::repeat_n(WRITTEN.to_owned(), seeds.len()));
-    let mut random = SmallRng::seed_from_u64(1);
+    let mut random = SmallRng::seed_from_u64(cases as u64);
     let mut below = |limit: usize| random.random_range(0..limit.max(1));
     let pieces =
         ["\n", " ", "\"", "`", "(", ")", "{", "}", "[", "<", ",", ":", "%", "é", "0", "-", "4294967295", "\n---\n"];

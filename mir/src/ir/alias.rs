@@ -4,14 +4,13 @@
 
 use std::sync::Arc;
 
-use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
 use super::metadata::Metadata;
 use super::objects::{Object, Objects};
 use super::offsets::Sum;
-use super::values::{Body, Values};
+use super::values::{Body, Value, Values};
 use crate::{Function, MemFlags, MemOperand, Name, Pointee, SlotData, SlotKind};
 
 /// Why two accesses are apart.
@@ -22,7 +21,7 @@ pub enum FactKind {
     /// Objects of different kinds, or one that is too small for the other access.
     DistinctObjects,
     NoaliasArgument,
-    /// A local object whose address never escapes, against a pointer that came from memory or from a call.
+    /// A local object whose address has not escaped, against a pointer that came from memory or from a call.
     NonEscaping,
     /// One IR pointer, at offsets that cannot meet.
     Offsets,
@@ -52,7 +51,7 @@ pub(super) struct Known {
     /// Where the function's body is in the IR, and its values.
     values: Option<(std::ops::Range<usize>, Arc<Values>)>,
     pointers: FxHashMap<Pointee, Pointer>,
-    escapes: Option<FixedBitSet>,
+    escapes: Option<Vec<Option<usize>>>,
     metadata: Metadata,
 }
 
@@ -205,8 +204,9 @@ impl Known {
         if stores_past(a, b, y) || stores_past(b, a, x) {
             return Some(FactKind::Invariant);
         }
-        let mut escapes = |object: Object| {
-            object.local().is_none_or(|value| self.escapes.get_or_insert_with(|| body.escapes()).contains(value.0))
+        let mut escapes = |object: Object, place: usize| {
+            let first = |value: Value| self.escapes.get_or_insert_with(|| body.escapes())[value.0];
+            object.local().map(first).is_none_or(|first| first.is_some_and(|first| first <= place))
         };
         let by_objects = match (a.pointee, b.pointee, &x.objects, &y.objects) {
             (Pointee::Stack(slot), _, _, Some(objects)) | (_, Pointee::Stack(slot), Some(objects), _) => {
@@ -235,10 +235,12 @@ fn weakest(mut reasons: impl Iterator<Item = Option<FactKind>>) -> Option<FactKi
     reasons.try_fold(FactKind::StackObjects, |weakest, reason| Some(weakest.max(reason?)))
 }
 
-fn objects_apart(a: Object, b: Object, escapes: &mut impl FnMut(Object) -> bool) -> Option<FactKind> {
+fn objects_apart(a: Object, b: Object, escapes: &mut impl FnMut(Object, usize) -> bool) -> Option<FactKind> {
     match (a, b) {
         _ if a == b => None,
-        (Object::Escaped, other) | (other, Object::Escaped) => (!escapes(other)).then_some(FactKind::NonEscaping),
+        (Object::Escaped(place), other) | (other, Object::Escaped(place)) => {
+            (!escapes(other, place)).then_some(FactKind::NonEscaping)
+        }
         (Object::NoaliasArgument(_), _) | (_, Object::NoaliasArgument(_)) => Some(FactKind::NoaliasArgument),
         (Object::Foreign, other) | (other, Object::Foreign) => other.local().map(|_| FactKind::DistinctObjects),
         (Object::Global(..), Object::Global(..)) => Some(FactKind::Globals),
@@ -254,7 +256,7 @@ fn slot_apart(body: Body, slot: &SlotData, object: Object) -> Option<FactKind> {
         Object::Global(..) | Object::Allocation(_) => true,
         Object::Alloca(value, _) => slot.is_fixed || alloca.is_some_and(|alloca| alloca != value),
         Object::NoaliasArgument(_) | Object::Foreign => !slot.is_fixed,
-        Object::Escaped => false,
+        Object::Escaped(_) => false,
     };
     is_apart.then_some(FactKind::DistinctObjects)
 }

@@ -1,44 +1,48 @@
 //! Which values may escape: be stored, passed on or turned into an integer, themselves or through a derived pointer.
 
-use fixedbitset::FixedBitSet;
-
 use super::index::IrFunction;
 use super::tokens::{around_brackets, items, split_name, words};
 use super::values::{Body, Source, Value, derived_from, split_opcode};
 use crate::Name;
 use crate::text::unescape;
 
+/// Their operands escape only if their result does.
+const DERIVING: [&str; 4] = ["getelementptr", "bitcast", "phi", "select"];
+
 impl<'a> Body<'a> {
-    /// By value. Every use escapes but for the few kinds that are known not to.
-    pub(super) fn escapes(self) -> FixedBitSet {
-        let mut pending = Vec::new();
-        for line in self.text.lines().map(str::trim_ascii_start) {
-            let instruction = line.strip_prefix('%').and_then(|rest| split_name(rest).1.split_once('='));
-            let (opcode, operands) = split_opcode(instruction.map_or(line, |(_, text)| text.trim_ascii_start()));
-            match opcode {
-                "load" | "icmp" | "ret" | "br" | "getelementptr" | "bitcast" | "phi" | "select" => {}
-                _ if opcode.starts_with("#dbg_") => {}
-                "store" => self.mentions(items(operands).next().unwrap_or(operands), &mut pending),
-                "call" | "invoke" => self.passed(operands, &mut pending),
-                _ => self.mentions(operands, &mut pending),
+    /// By value: where the first line that lets it escape starts. Every use does, but for a few kinds.
+    pub(super) fn escapes(self) -> Vec<Option<usize>> {
+        let mut escapes = vec![None; self.values.count()];
+        let (mut pending, mut place) = (Vec::new(), 0);
+        for line in self.text.split_inclusive('\n') {
+            self.escaping(line.trim_ascii(), &mut pending);
+            while let Some(value) = pending.pop() {
+                if escapes[value.0].is_some() {
+                    continue;
+                }
+                escapes[value.0] = Some(place);
+                if let Source::Operation { opcode, operands, .. } = self.source_of(value)
+                    && DERIVING.contains(&opcode)
+                {
+                    let from = derived_from(opcode, operands).unwrap_or_else(|| vec![operands]);
+                    from.into_iter().for_each(|operand| self.mentions(operand, &mut pending));
+                }
             }
-        }
-        let mut escapes = FixedBitSet::with_capacity(self.values.count());
-        while let Some(value) = pending.pop() {
-            if escapes.put(value.0) {
-                continue;
-            }
-            if let Source::Operation {
-                opcode: opcode @ ("getelementptr" | "bitcast" | "phi" | "select"),
-                operands,
-                ..
-            } = self.source_of(value)
-            {
-                let from = derived_from(opcode, operands).unwrap_or_else(|| vec![operands]);
-                from.into_iter().for_each(|operand| self.mentions(operand, &mut pending));
-            }
+            place += line.len();
         }
         escapes
+    }
+
+    fn escaping(self, line: &str, found: &mut Vec<Value>) {
+        let instruction = line.strip_prefix('%').and_then(|rest| split_name(rest).1.split_once('='));
+        let (opcode, operands) = split_opcode(instruction.map_or(line, |(_, text)| text.trim_ascii_start()));
+        match opcode {
+            "load" | "icmp" | "ret" | "br" => {}
+            _ if DERIVING.contains(&opcode) || opcode.starts_with("#dbg_") => {}
+            "store" => self.mentions(items(operands).next().unwrap_or(operands), found),
+            "call" | "invoke" => self.passed(operands, found),
+            _ => self.mentions(operands, found),
+        }
     }
 
     fn mentions(self, text: &str, found: &mut Vec<Value>) {

@@ -22,8 +22,8 @@ pub(super) enum Object {
     NoaliasArgument(Value),
     /// Another argument, or an alias of a global: anything but what the function itself creates.
     Foreign,
-    /// A pointer that was loaded, returned or made from an integer: anything whose address has escaped.
-    Escaped,
+    /// A pointer that was loaded, returned or made from an integer: anything whose address has escaped by this place.
+    Escaped(usize),
 }
 
 pub(super) type Objects = SmallVec<[Object; 1]>;
@@ -91,13 +91,13 @@ impl Body<'_> {
                 let is_single = parts.all(|part| part.starts_with("align") || part.starts_with('!'));
                 Some(Object::Alloca(value, layout.filter(|_| is_single).map(|layout| layout.size)))
             }
-            "load" | "inttoptr" => Some(Object::Escaped),
+            "load" | "inttoptr" => Some(Object::Escaped(self.values.computed_by(value))),
             // Some intrinsics return their argument without letting it escape.
             "call" | "invoke" if operands.contains("@llvm.") => None,
             "call" | "invoke" => {
                 let declared = self.callee(operands).map_or("", |callee| callee.result);
                 let is_fresh = words(operands).chain(words(declared)).any(|word| word == "noalias");
-                Some(if is_fresh { Object::Allocation(value) } else { Object::Escaped })
+                Some(if is_fresh { Object::Allocation(value) } else { Object::Escaped(self.values.computed_by(value)) })
             }
             _ => None,
         }

@@ -73,9 +73,16 @@ impl Values {
         self.by_name.get(name).copied()
     }
 
+    /// A place in the text such that nothing after it runs before the value is computed. It is the end of the text
+    /// for a value outside the entry block.
+    pub fn computed_by(&self, value: Value) -> usize {
+        let place = value.0.checked_sub(self.arguments.len()).map_or(0, |index| self.instructions[index].start);
+        if place < self.entry_end { place } else { usize::MAX }
+    }
+
     /// Whether it is computed once for each call of the function.
     pub fn is_fixed(&self, value: Value) -> bool {
-        value.0.checked_sub(self.arguments.len()).is_none_or(|index| self.instructions[index].start < self.entry_end)
+        self.computed_by(value) != usize::MAX
     }
 }
 
@@ -144,6 +151,9 @@ pub(super) fn derived_from<'a>(opcode: &str, operands: &'a str) -> Option<Vec<&'
     match opcode {
         "getelementptr" => Some(vec![items(operands).nth(1)?]),
         "bitcast" => Some(vec![cast_operand(operands)]),
+        "call" if ["@llvm.ptrmask", "@llvm.threadlocal.address"].iter().any(|name| operands.contains(name)) => {
+            Some(vec![items(around_brackets(operands.split_once('@')?.1, b'(')?.1).next()?])
+        }
         "select" => Some(items(operands).skip(1).take(2).collect()),
         "phi" => items(operands).take_while(|item| !item.starts_with('!')).map(incoming).collect(),
         _ => None,
