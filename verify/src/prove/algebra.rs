@@ -49,7 +49,7 @@ impl Rules<'_> {
 
     /// Whether the solver finds that a claim follows from the premises.
     pub fn follows_from(&mut self, claim: Claim, premises: &[Claim]) -> bool {
-        self.solver.is_valid(&Translation::query(self.terms, claim, premises))
+        self.solver.is_valid(&query(self.terms, claim, premises))
     }
 }
 
@@ -96,6 +96,30 @@ fn top(terms: &Terms, root: Term, mask: u64, mut opens: impl FnMut(Term, u64) ->
     found
 }
 
+/// The question whether a claim follows from the premises.
+pub fn query(terms: &Terms, claim: Claim, premises: &[Claim]) -> Query {
+    let (query, variables, objects, values) = Default::default();
+    let mut translation = Translation { terms, query, variables, objects, values };
+    let is_constant = |term: Term| matches!(terms[term].kind, Kind::Constant);
+    translation.add(BEFORE, claim.before, |term| premises.iter().all(|premise| premise.before != term));
+    for premise in premises {
+        let [before, after] =
+            [(BEFORE, premise.before), (AFTER, premise.after)].map(|(side, term)| translation.value(side, term));
+        if is_constant(premise.after) {
+            translation.query.assumptions.push(Refinement { before, after, mask: premise.mask });
+        } else {
+            let mask = translation.query.int(premise.mask);
+            let replaced = translation.query.add(Node::Operation(Operator::Merge, 64, [before, after, mask]));
+            translation.values[AFTER].insert(premise.after, replaced);
+        }
+    }
+    translation.add(AFTER, claim.after, |term| premises.iter().all(|premise| premise.after != term));
+    let [before, after] =
+        [(BEFORE, claim.before), (AFTER, claim.after)].map(|(side, term)| translation.value(side, term));
+    translation.query.conclusion = Refinement { before, after, mask: claim.mask };
+    translation.query
+}
+
 struct Translation<'a> {
     terms: &'a Terms,
     query: Query,
@@ -105,29 +129,6 @@ struct Translation<'a> {
 }
 
 impl Translation<'_> {
-    fn query(terms: &Terms, claim: Claim, premises: &[Claim]) -> Query {
-        let (query, variables, objects, values) = Default::default();
-        let mut translation = Translation { terms, query, variables, objects, values };
-        let is_constant = |term: Term| matches!(terms[term].kind, Kind::Constant);
-        translation.add(BEFORE, claim.before, |term| premises.iter().all(|premise| premise.before != term));
-        for premise in premises {
-            let [before, after] =
-                [(BEFORE, premise.before), (AFTER, premise.after)].map(|(side, term)| translation.value(side, term));
-            if is_constant(premise.after) {
-                translation.query.assumptions.push(Refinement { before, after, mask: premise.mask });
-            } else {
-                let mask = translation.query.int(premise.mask);
-                let replaced = translation.query.add(Node::Operation(Operator::Merge, 64, [before, after, mask]));
-                translation.values[AFTER].insert(premise.after, replaced);
-            }
-        }
-        translation.add(AFTER, claim.after, |term| premises.iter().all(|premise| premise.after != term));
-        let [before, after] =
-            [(BEFORE, claim.before), (AFTER, claim.after)].map(|(side, term)| translation.value(side, term));
-        translation.query.conclusion = Refinement { before, after, mask: claim.mask };
-        translation.query
-    }
-
     /// Translates the operations at the top of a term.
     fn add(&mut self, side: usize, root: Term, opens: impl Fn(Term) -> bool) {
         let terms = self.terms;

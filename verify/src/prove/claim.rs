@@ -84,10 +84,11 @@ pub fn demands(terms: &Terms, operator: Operator, width: u8, args: [Term; 3], ma
         Narrow => [mask, 0, 0],
         SignExtend if wanted == mask => [wanted, 0, 0],
         Add | Sub | Mul if wanted >> 32 == 0 => [all & low_bits(32), all & low_bits(32), 0],
-        And => {
-            let passing = |other: Term| terms.int(other).map_or(rounded(wanted) & all, |bits| wanted & bits);
-            [passing(args[1]), passing(args[0]), 0]
-        }
+        And => match (terms.int(args[0]), terms.int(args[1])) {
+            (_, Some(kept)) => [wanted & kept, wanted, 0],
+            (Some(kept), None) => [wanted, wanted & kept, 0],
+            (None, None) => [rounded(wanted) & all, rounded(wanted) & all, 0],
+        },
         Or | Xor => [rounded(wanted) & all, rounded(wanted) & all, 0],
         ShiftLeft | ShiftRight | ShiftRightSigned | RotateLeft => {
             let moved = terms.int(args[1]).map(|count| count & all).filter(|&count| count < width.into());

@@ -25,6 +25,8 @@ mod rules;
 mod runs;
 mod search;
 mod terms;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::path::PathBuf;

@@ -4,6 +4,8 @@
 //! cache is keyed by. A few evaluations come first, since most false claims fail on almost any input.
 
 mod encode;
+#[cfg(test)]
+pub mod tests;
 
 use std::hash::BuildHasher;
 use std::path::PathBuf;
@@ -61,12 +63,35 @@ impl Query {
         self.add(Node::Constant(Bits::known(value)))
     }
 
-    fn fails_on(&self, mut variable: impl FnMut() -> u64) -> bool {
+    /// Whether one of a few fixed inputs is a counterexample.
+    pub fn fails_a_trial(&self) -> bool {
+        let mut random = SmallRng::seed_from_u64(0);
+        let mut constants = vec![0, 1, u64::MAX];
+        constants.extend(
+            self.nodes
+                .values()
+                .filter_map(|node| if let Node::Constant(bits) = node { Some(bits.value) } else { None }),
+        );
+        // Comparisons hardly ever tell two random numbers apart, so most trials stay near the question's constants.
+        let mut pick = |trial: usize| match trial % 4 {
+            0 => Bits::known(random.random()),
+            1 => Bits { value: random.random(), undefined: 1 << random.random_range(0..64) },
+            _ => Bits::known(
+                constants[random.random_range(..constants.len())].wrapping_add_signed(random.random_range(-1..=1)),
+            ),
+        };
+        (0..TRIALS).any(|trial| self.fails_on(|| pick(trial)))
+    }
+
+    fn fails_on(&self, mut variable: impl FnMut() -> Bits) -> bool {
         let mut values: PrimaryMap<Value, Bits> = PrimaryMap::with_capacity(self.nodes.len());
         for node in self.nodes.values() {
             values.push(match *node {
                 Node::Constant(bits) => bits,
-                Node::Variable { zeros, .. } => Bits::known(variable() & !zeros),
+                Node::Variable { zeros, is_defined, .. } => {
+                    let Bits { value, undefined } = variable().masked(!zeros);
+                    if is_defined { Bits::known(value) } else { Bits { value: value & !undefined, undefined } }
+                }
                 Node::Operation(operator, width, args) => operator.apply(width, args.map(|arg| values[arg])),
             });
         }
@@ -136,20 +161,7 @@ impl Solver {
     }
 
     pub fn is_valid(&mut self, query: &Query) -> bool {
-        let mut random = SmallRng::seed_from_u64(0);
-        let mut constants = vec![0, 1, u64::MAX];
-        constants.extend(
-            query
-                .nodes
-                .values()
-                .filter_map(|node| if let Node::Constant(bits) = node { Some(bits.value) } else { None }),
-        );
-        // Comparisons hardly ever tell two random numbers apart, so most trials stay near the question's constants.
-        let mut pick = |trial: usize| match trial % 4 {
-            0 => random.random(),
-            _ => constants[random.random_range(..constants.len())].wrapping_add_signed(random.random_range(-1..=1)),
-        };
-        !(0..TRIALS).any(|trial| query.fails_on(|| pick(trial))) && self.ask(query) == Answer::Valid
+        !query.fails_a_trial() && self.ask(query) == Answer::Valid
     }
 
     pub fn ask(&mut self, query: &Query) -> Answer {
