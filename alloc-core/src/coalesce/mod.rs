@@ -1,0 +1,57 @@
+//! Takes code out of SSA form and removes copies.
+//!
+//! 1. [`forward`]: while the code is in SSA form, a copy or an insertion into an undefined register is removed by
+//!    renaming, which needs no liveness.
+//! 2. [`expand`]: PHIs, tied operands and the other sub-register pseudo-instructions become copies.
+//! 3. [`join`]: the two sides of each copy become one register, hottest first, unless they are live at once with
+//!    different values.
+
+mod classes;
+mod expand;
+mod forward;
+mod join;
+mod live_sets;
+
+use spillcheck_mir::{Form, Function, Inst, Opcode, Operand, RegOperand, Traits};
+
+use crate::numbering::Numbering;
+use crate::{PassError, Stats};
+
+#[derive(Default)]
+pub(crate) struct Coalescer {
+    /// Its analysis of the control flow still holds after a run.
+    pub numbering: Numbering,
+    classes: classes::Classes,
+    forwarder: forward::Forwarder,
+    expander: expand::Expander,
+    joiner: join::Joiner,
+}
+
+impl Coalescer {
+    pub fn run(&mut self, function: &mut Function, stats: &mut Stats) -> Result<(), PassError> {
+        self.classes.prepare(function.target);
+        self.numbering.analyse(function);
+        if function.form == Form::Ssa {
+            stats.coalesced += self.forwarder.run(function, &self.numbering, &mut self.classes);
+            self.expander.run(function, &self.forwarder)?;
+            function.form = Form::Coalesced;
+        }
+        self.numbering.number(function, false);
+        stats.coalesced += self.joiner.run(function, &self.numbering, &mut self.classes)?;
+        Ok(())
+    }
+}
+
+/// The two sides of a copy that has no other operands.
+#[inline]
+pub(crate) fn copy_operands(function: &Function, inst: Inst) -> Option<(RegOperand, RegOperand)> {
+    match (function[inst].opcode, function.operands(inst)) {
+        (Opcode::COPY, &[Operand::Reg(def), Operand::Reg(source)]) => Some((def, source)),
+        _ => None,
+    }
+}
+
+fn unsupported_part(function: &Function, inst: Inst) -> PassError {
+    let what = if function.has(inst, Traits::DEBUG) { "debug information" } else { function.opcode(inst).name };
+    PassError::Unsupported { construct: format!("this nesting of sub-registers in `{what}`"), inst: Some(inst) }
+}
