@@ -6,6 +6,7 @@ mod function;
 mod ids;
 pub mod ir;
 pub mod lower;
+pub mod materialize;
 mod module;
 mod name;
 mod operand;
