@@ -206,7 +206,11 @@ impl Liveness {
         let (uses, node_start) = (self.uses(vreg), numbering.node_at(point).start);
         let earlier = uses[..uses.partition_point(|found| found.point < point)].iter().rev();
         // A longer search would be quadratic in a huge block.
-        earlier.take(8).take_while(|found| found.point > node_start).find(|found| found.writes()).map(|found| found.point)
+        earlier
+            .take(8)
+            .take_while(|found| found.point > node_start)
+            .find(|found| found.writes())
+            .map(|found| found.point)
     }
 
     /// Computes a register's interval. Unless they are `joined`, its segments also end at each def and each node.
@@ -259,7 +263,13 @@ impl Liveness {
     }
 
     /// Returns the final def.
-    fn add_marked_nodes(&mut self, indices: Range<usize>, words: Range<usize>, numbering: &Numbering, joined: bool) -> Option<Point> {
+    fn add_marked_nodes(
+        &mut self,
+        indices: Range<usize>,
+        words: Range<usize>,
+        numbering: &Numbering,
+        joined: bool,
+    ) -> Option<Point> {
         let first_segment = self.segments.len();
         let mut builder = Builder { segments: &mut self.segments, first_segment, joined };
         let mut uses = &mut self.all_uses[indices];

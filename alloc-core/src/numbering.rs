@@ -142,7 +142,8 @@ impl Numbering {
 
     pub fn loop_points(&self, id: Loop) -> Range<Point> {
         let blocks = self.loops.blocks(id);
-        let (first, last) = (self.block_nodes[blocks[0].index()].0, self.block_nodes[blocks[blocks.len() - 1].index()].1);
+        let (first, last) =
+            (self.block_nodes[blocks[0].index()].0, self.block_nodes[blocks[blocks.len() - 1].index()].1);
         self.nodes[first as usize].start..self.nodes[last as usize].end
     }
 
@@ -181,7 +182,8 @@ impl Numbering {
         let insts = &function[block].insts[..];
         let terminators = function.first_terminator(block);
         let is_label = |inst: &Inst| function[*inst].opcode == Opcode::EH_LABEL;
-        let labels = if function[block].is_landing_pad { insts.iter().position(is_label).map_or(0, |at| at + 1) } else { 0 };
+        let labels =
+            if function[block].is_landing_pad { insts.iter().position(is_label).map_or(0, |at| at + 1) } else { 0 };
         match side_exit(function, block).filter(|&exit| exit < terminators) {
             Some(exit) => {
                 self.add_node(block, NodeKind::Head, &insts[..=exit], labels.min(exit)..exit, frequency);
@@ -203,7 +205,16 @@ impl Numbering {
         let gap = |at: usize| start + 2 + 2 * at as Point;
         let in_loop = if let NodeKind::Edge(_) = kind { None } else { self.loops.innermost(block) };
         let end = self.point_count() as Point;
-        self.nodes.push(Node { block, kind, start, first_gap: gap(open.start), last_gap: gap(open.end), end, frequency, in_loop });
+        self.nodes.push(Node {
+            block,
+            kind,
+            start,
+            first_gap: gap(open.start),
+            last_gap: gap(open.end),
+            end,
+            frequency,
+            in_loop,
+        });
     }
 
     fn connect_nodes(&mut self, function: &Function) {
@@ -213,7 +224,12 @@ impl Numbering {
             if let NodeKind::Edge(to) = node.kind {
                 self.edges.push((self.block_nodes[node.block.index()].1, index as u32));
                 self.edges.push((index as u32, self.block_nodes[to.index()].0));
-                self.cold_edges.push(ColdEdge { place: self.block_places[node.block.index()], from: node.block, to, frequency: 0.0 });
+                self.cold_edges.push(ColdEdge {
+                    place: self.block_places[node.block.index()],
+                    from: node.block,
+                    to,
+                    frequency: 0.0,
+                });
             }
         }
         self.cold_edges.sort_unstable_by_key(|edge| edge.place);
@@ -240,13 +256,17 @@ impl Numbering {
 pub(crate) fn side_exit(function: &Function, block: Block) -> Option<usize> {
     let insts = &function[block].insts;
     if function.successors(block).any(|to| function[to].is_landing_pad) {
-        return insts.iter().rposition(|&inst| function.has(inst, Traits::CALL) || function[inst].opcode == Opcode::INLINEASM);
+        return insts
+            .iter()
+            .rposition(|&inst| function.has(inst, Traits::CALL) || function[inst].opcode == Opcode::INLINEASM);
     }
-    let may_jump = function.successors(block).any(|to| function[to].attributes.is_some() || function[to].address_taken.is_some());
+    let may_jump =
+        function.successors(block).any(|to| function[to].attributes.is_some() || function[to].address_taken.is_some());
     if may_jump { insts.iter().rposition(|&inst| function[inst].opcode == Opcode::INLINEASM_BR) } else { None }
 }
 
 pub(crate) fn leaves_by_side_exit(function: &Function, from: Block, to: Block) -> bool {
-    let names_block = |exit: usize| function.operands(function[from].insts[exit]).iter().any(|operand| operand.block() == Some(to));
+    let names_block =
+        |exit: usize| function.operands(function[from].insts[exit]).iter().any(|operand| operand.block() == Some(to));
     function[to].is_landing_pad || side_exit(function, from).is_some_and(names_block)
 }

@@ -1,10 +1,13 @@
 //! Runs passes in order, and owns their buffers.
 
-use spillcheck_mir::Function;
+use spillcheck_mir::{Form, Function};
 
+use crate::coalesce::Coalescer;
 use crate::cse::Cse;
 use crate::licm::Licm;
+use crate::numbering::Numbering;
 use crate::pressure::Model;
+use crate::regalloc::Allocator;
 use crate::sched::Scheduler;
 use crate::sink::Sink;
 use crate::{Options, Pass, PassError, Stats};
@@ -18,6 +21,10 @@ pub struct Pipeline {
     cse: Cse,
     sink: Sink,
     scheduler: Scheduler,
+    coalescer: Coalescer,
+    allocator: Allocator,
+    /// The last two take turns with it.
+    numbering: Numbering,
 }
 
 impl Pipeline {
@@ -41,7 +48,15 @@ impl Pipeline {
             Pass::Cse => self.cse.run(function, &mut self.pressure, &self.options, stats),
             Pass::Sink => self.sink.run(function, &mut self.pressure, &self.options, stats),
             Pass::Sched => self.scheduler.run(function, &mut self.pressure, &self.options, stats),
-            _ => return Err(PassError::Unsupported { construct: format!("the pass `{pass}`"), inst: None }),
+            Pass::Coalesce | Pass::Regalloc => {
+                self.numbering.analyse(function);
+                if pass == Pass::Coalesce || function.form == Form::Ssa {
+                    self.coalescer.run(function, &mut self.numbering, stats)?;
+                }
+                if pass == Pass::Regalloc {
+                    self.allocator.run(function, &mut self.numbering, &self.options, stats)?;
+                }
+            }
         }
         Ok(())
     }

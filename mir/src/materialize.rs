@@ -12,7 +12,9 @@ use crate::{Function, Inst, Opcode, Operand, PhysReg, RegFlags, Target};
 #[derive(Clone, Copy, Debug)]
 enum Family {
     /// A 16-bit field, shifted.
-    Load { is_signed: bool },
+    Load {
+        is_signed: bool,
+    },
     /// The complement of such a field.
     LoadInverted,
     /// AArch64's repeating run of ones.
@@ -22,8 +24,13 @@ enum Family {
     Insert,
     /// Shifts left, and clears leading bits. The second immediate counts those.
     ShiftAndClear,
-    Add { min: i64, max: i64 },
-    Subtract { max: i64 },
+    Add {
+        min: i64,
+        max: i64,
+    },
+    Subtract {
+        max: i64,
+    },
 }
 
 /// What follows the def in an instruction.
@@ -144,7 +151,8 @@ impl Materializer {
 
     /// A shortest sequence of at most `limit` steps that leaves `value` in all of `register`'s cell, and writes no other.
     pub fn constant(&self, value: u64, register: PhysReg, limit: usize) -> Option<Sequence> {
-        let forms: SmallVec<[Form; 20]> = self.forms_for(register, register).filter(|form| value & !low_bits(form.bits) == 0).collect();
+        let forms: SmallVec<[Form; 20]> =
+            self.forms_for(register, register).filter(|form| value & !low_bits(form.bits) == 0).collect();
         (1..=limit.min(5)).find_map(|length| search(&forms, value, length))
     }
 
@@ -164,7 +172,8 @@ impl Materializer {
 
     /// A new instruction for a step, which is not yet in a block. Its registers are `renamable`.
     pub fn new_inst(&self, function: &mut Function, step: Step, register: PhysReg, source: PhysReg) -> Inst {
-        let mut operands: SmallVec<[Operand; 4]> = smallvec![Operand::register(register, RegFlags::DEF | RegFlags::RENAMABLE)];
+        let mut operands: SmallVec<[Operand; 4]> =
+            smallvec![Operand::register(register, RegFlags::DEF | RegFlags::RENAMABLE)];
         let zero = self.zeros.iter().find(|&&zero| self.takes(step.opcode, 1, zero)).unwrap_or(&source);
         operands.extend(step.arguments.iter().map(|argument| match argument {
             Source => Operand::register(source, RegFlags::RENAMABLE),
@@ -176,7 +185,8 @@ impl Materializer {
     }
 
     fn forms_for(&self, register: PhysReg, source: PhysReg) -> impl Iterator<Item = Form> {
-        let takes_source = move |form: &Form| !matches!(form.arguments[0], Source) || self.takes(form.opcode, 1, source);
+        let takes_source =
+            move |form: &Form| !matches!(form.arguments[0], Source) || self.takes(form.opcode, 1, source);
         self.forms.iter().copied().filter(move |form| self.takes(form.opcode, 0, register)).filter(takes_source)
     }
 
@@ -203,7 +213,10 @@ fn search(forms: &[Form], value: u64, length: usize) -> Option<Sequence> {
             }
             _ => return None,
         };
-        let mut steps = earlier.into_iter().filter(|&earlier| earlier != value).find_map(|earlier| search(forms, earlier, length - 1))?;
+        let mut steps = earlier
+            .into_iter()
+            .filter(|&earlier| earlier != value)
+            .find_map(|earlier| search(forms, earlier, length - 1))?;
         steps.push(step);
         Some(steps)
     })
@@ -227,7 +240,8 @@ fn encode_bitmask(value: u64, bits: u8) -> Option<i64> {
     let run_start = (value & !value.rotate_left(1)).trailing_zeros();
     let ones = value.rotate_right(run_start).trailing_ones();
     let is_one_run = ones > 0 && ones < size && value.count_ones() == ones * (64 / size);
-    is_one_run.then(|| i64::from((size / 64) << 12 | ((size - run_start) % size) << 6 | !(2 * size - 1) & 0x3f | (ones - 1)))
+    is_one_run
+        .then(|| i64::from((size / 64) << 12 | ((size - run_start) % size) << 6 | !(2 * size - 1) & 0x3f | (ones - 1)))
 }
 
 /// About how many machine instructions an instruction that computes a value stands for.
@@ -267,13 +281,16 @@ mod tests {
     #[test]
     fn sequences_compute_their_values() {
         let fields = [0, 1, 0x7fff, 0x8000, 0xffff, 0x0ff0, 0x5555, 0x9e37];
-        for (triple, name, bits, longest) in [("mips", "t0", 32, 2), ("aarch64", "w3", 32, 2), ("aarch64", "x3", 64, 4), ("ppc64", "x3", 64, 5)] {
+        for (triple, name, bits, longest) in
+            [("mips", "t0", 32, 2), ("aarch64", "w3", 32, 2), ("aarch64", "x3", 64, 4), ("ppc64", "x3", 64, 5)]
+        {
             let target = Target::for_triple(triple).unwrap();
             let (materializer, register) = (Materializer::new(target), target.register(name).unwrap());
             let mut offsets = 0;
             for digits in 0..1usize << (3 * bits / 16) {
                 let value = (0..4).fold(0, |value, at| value | fields[digits >> (3 * at) & 7] << (16 * at));
-                let steps = materializer.constant(value, register, longest).unwrap_or_else(|| panic!("{name}: {value:#x}"));
+                let steps =
+                    materializer.constant(value, register, longest).unwrap_or_else(|| panic!("{name}: {value:#x}"));
                 assert_eq!(run(&materializer, &steps, register, 0), Some(value), "{name}: {steps:?}");
                 if let Some(step) = materializer.offset(value, register, register) {
                     assert_eq!(run(&materializer, &[step], register, 9), Some(value.wrapping_add(9) & low_bits(bits)));

@@ -2,6 +2,7 @@
 
 mod completions;
 mod generate;
+mod opt;
 mod pressure;
 
 use crate::Status;
@@ -10,6 +11,7 @@ use crate::Status;
 pub enum Command {
     #[command(name = "gen")]
     Generate(generate::Args),
+    Opt(opt::Args),
     Pressure(pressure::Args),
     Completions(completions::Args),
 }
@@ -18,6 +20,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<Status> {
         match self {
             Command::Generate(args) => generate::run(args),
+            Command::Opt(args) => opt::run(args),
             Command::Pressure(args) => pressure::run(args),
             Command::Completions(args) => completions::run(args),
         }

@@ -24,7 +24,9 @@ impl Classes {
         let merged = match sub {
             None if whole == part => return Some(whole),
             None => target.common_subclass(whole, part),
-            Some(sub) => *self.with_part.entry((whole, sub, part)).or_insert_with(|| target.class_with_part(whole, sub, part)),
+            Some(sub) => {
+                *self.with_part.entry((whole, sub, part)).or_insert_with(|| target.class_with_part(whole, sub, part))
+            }
         }?;
         let size = |class: Class| target[class].order.len();
         let is_roomy = size(merged) >= SMALL_CLASS.min(size(whole).max(size(part)));
@@ -35,5 +37,7 @@ impl Classes {
 /// Whether a sub-register is the low end of its register, so that a def of it alone can stand for a def of the whole.
 pub(super) fn is_low_part(target: &Target, class: Class, sub: SubReg) -> bool {
     let class = &target[class];
-    class.shape_of(Some(sub)).is_some_and(|part| part.lanes.len() == 1 && part.lanes[0].cell == class.shape.lanes[0].cell)
+    class
+        .shape_of(Some(sub))
+        .is_some_and(|part| part.lanes.len() == 1 && part.lanes[0].cell == class.shape.lanes[0].cell)
 }

@@ -5,7 +5,9 @@
 
 use spillcheck_mir::cfg::Lists;
 use spillcheck_mir::target::OperandKind;
-use spillcheck_mir::{Block, EntityRef, Function, Inst, Opcode, Operand, Reg, RegFlags, RegOperand, SubReg, Traits, VReg};
+use spillcheck_mir::{
+    Block, EntityRef, Function, Inst, Opcode, Operand, Reg, RegFlags, RegOperand, SubReg, Traits, VReg,
+};
 
 use super::forward::Forwarder;
 use super::unsupported_part;
@@ -47,7 +49,13 @@ impl Expander {
     }
 
     #[inline]
-    fn expand(&mut self, function: &mut Function, block: Block, inst: Inst, names: &Forwarder) -> Result<(), PassError> {
+    fn expand(
+        &mut self,
+        function: &mut Function,
+        block: Block,
+        inst: Inst,
+        names: &Forwarder,
+    ) -> Result<(), PassError> {
         match function[inst].opcode {
             Opcode::PHI => self.expand_phi(function, block, inst, names),
             Opcode::INSERT_SUBREG | Opcode::SUBREG_TO_REG | Opcode::REG_SEQUENCE | Opcode::EXTRACT_SUBREG => {
@@ -63,12 +71,21 @@ impl Expander {
         let rules = &function.opcode(inst).signature.operands;
         let is_asm = matches!(function[inst].opcode, Opcode::INLINEASM | Opcode::INLINEASM_BR);
         for index in 0..function.operands(inst).len() {
-            let Operand::Reg(mut operand @ RegOperand { reg: Reg::Virt(vreg), .. }) = function.operands(inst)[index] else { continue };
-            let rule = if is_asm { Some(function.operand_rule(inst, index)) } else { rules.get(index).copied().filter(|_| !operand.is_implicit()) };
+            let Operand::Reg(mut operand @ RegOperand { reg: Reg::Virt(vreg), .. }) = function.operands(inst)[index]
+            else {
+                continue;
+            };
+            let rule = if is_asm {
+                Some(function.operand_rule(inst, index))
+            } else {
+                rules.get(index).copied().filter(|_| !operand.is_implicit())
+            };
             let zero = names.zero_register(vreg).filter(|_| !is_asm && operand.sub.is_none() && !operand.is_def());
             operand = renamed(function, operand, names)?;
             match (rule.map(|rule| (rule.tied_to, rule.kind)), zero) {
-                (Some((Some(def), _)), _) => operand = self.tie(function, *function.operands(inst).get(usize::from(def))?.reg()?, operand),
+                (Some((Some(def), _)), _) => {
+                    operand = self.tie(function, *function.operands(inst).get(usize::from(def))?.reg()?, operand)
+                }
                 (Some((None, OperandKind::Reg(class))), Some(zero)) if function.target[class].contains(zero) => {
                     operand = RegOperand { reg: zero.into(), sub: None, flags: operand.flags };
                 }
@@ -83,7 +100,11 @@ impl Expander {
     /// Copies a tied input to the register of its def, and returns what the input becomes.
     fn tie(&mut self, function: &mut Function, def: RegOperand, input: RegOperand) -> RegOperand {
         if input.reads() && (def.reg, def.sub) != (input.reg, input.sub) {
-            self.insts.push(new_copy(function, RegOperand { flags: def.flags & (RegFlags::DEF | RegFlags::UNDEF), ..def }, Some(input)));
+            self.insts.push(new_copy(
+                function,
+                RegOperand { flags: def.flags & (RegFlags::DEF | RegFlags::UNDEF), ..def },
+                Some(input),
+            ));
         }
         RegOperand { flags: input.flags, ..def }
     }
@@ -93,7 +114,8 @@ impl Expander {
         let carrier = function.new_vreg(function[def.reg.virt()?].class);
         let whole = |flags| RegOperand { reg: carrier.into(), sub: None, flags };
         for index in (1..function.operands(phi).len()).step_by(2) {
-            let (input, from) = (*function.operands(phi)[index].reg()?, function.operands(phi).get(index + 1)?.block()?);
+            let (input, from) =
+                (*function.operands(phi)[index].reg()?, function.operands(phi).get(index + 1)?.block()?);
             let source = if names.is_undefined(input) { None } else { Some(renamed(function, input, names)?) };
             let inst = new_copy(function, whole(RegFlags::DEF), source);
             function[inst].line = function[phi].line;
@@ -107,7 +129,9 @@ impl Expander {
     fn expand_parts(&mut self, function: &mut Function, inst: Inst, names: &Forwarder) -> Option<()> {
         let def = *function.operands(inst).first()?.reg()?;
         let first = self.insts.len();
-        if let (Opcode::EXTRACT_SUBREG, &[_, Operand::Reg(whole), Operand::SubReg(sub)]) = (function[inst].opcode, function.operands(inst)) {
+        if let (Opcode::EXTRACT_SUBREG, &[_, Operand::Reg(whole), Operand::SubReg(sub)]) =
+            (function[inst].opcode, function.operands(inst))
+        {
             let source = renamed(function, part_of(function, whole, Some(sub))?, names)?;
             let def = renamed(function, def, names)?;
             self.insts.push(new_copy(function, def, Some(source)));
@@ -116,7 +140,8 @@ impl Expander {
         // The index of each part follows it. The base of an insertion has none.
         for index in 1..function.operands(inst).len() {
             let Operand::Reg(source) = function.operands(inst)[index] else { continue };
-            let sub = if let Some(&Operand::SubReg(sub)) = function.operands(inst).get(index + 1) { Some(sub) } else { None };
+            let sub =
+                if let Some(&Operand::SubReg(sub)) = function.operands(inst).get(index + 1) { Some(sub) } else { None };
             if !names.is_undefined(source) {
                 let mut part = renamed(function, part_of(function, def, sub)?, names)?;
                 part.flags.set(RegFlags::UNDEF, part.sub.is_some() && self.insts.len() == first);
@@ -137,12 +162,15 @@ impl Expander {
             return Ok(());
         }
         let exit = side_exit(function, block);
-        let is_early = |function: &Function, copy: &EdgeCopy| exit.is_some() && leaves_by_side_exit(function, block, copy.to);
+        let is_early =
+            |function: &Function, copy: &EdgeCopy| exit.is_some() && leaves_by_side_exit(function, block, copy.to);
         let mut insts = function[block].insts.clone();
         for (early, place) in [(false, function.first_terminator(block)), (true, exit.unwrap_or(0))] {
             let chosen = copies.iter().filter(|copy| is_early(function, copy) == early).map(|copy| copy.inst);
             let later = &function[block].insts[place..];
-            if let Some(copy) = chosen.clone().find(|&copy| later.iter().any(|&inst| writes_source_of(function, inst, copy))) {
+            if let Some(copy) =
+                chosen.clone().find(|&copy| later.iter().any(|&inst| writes_source_of(function, inst, copy)))
+            {
                 let construct = "a PHI input that is defined by the instruction which leaves its block".to_owned();
                 return Err(PassError::Unsupported { construct, inst: Some(copy) });
             }
@@ -155,12 +183,17 @@ impl Expander {
 
 fn writes_source_of(function: &Function, inst: Inst, copy: Inst) -> bool {
     let source: Option<VReg> = function.registers(copy).nth(1).and_then(|source| source.reg.virt());
-    !function.has(inst, Traits::DEBUG) && source.is_some_and(|source| function.registers(inst).any(|operand| operand.is_def() && operand.reg == source.into()))
+    !function.has(inst, Traits::DEBUG)
+        && source.is_some_and(|source| {
+            function.registers(inst).any(|operand| operand.is_def() && operand.reg == source.into())
+        })
 }
 
 fn part_of(function: &Function, operand: RegOperand, sub: Option<SubReg>) -> Option<RegOperand> {
     Some(match operand.reg {
-        Reg::Virt(vreg) => RegOperand { sub: function.target.compose(function[vreg].class, operand.sub, sub)?, ..operand },
+        Reg::Virt(vreg) => {
+            RegOperand { sub: function.target.compose(function[vreg].class, operand.sub, sub)?, ..operand }
+        }
         Reg::Phys(reg) => RegOperand { reg: function.target.part(reg, sub)?.into(), ..operand },
         Reg::None => operand,
     })

@@ -43,7 +43,12 @@ impl Forwarder {
 
     /// The register and the part that a part of `vreg` has become, unless the target has no name for that part.
     #[inline]
-    pub fn resolve(&self, function: &Function, mut vreg: VReg, mut sub: Option<SubReg>) -> Option<(VReg, Option<SubReg>)> {
+    pub fn resolve(
+        &self,
+        function: &Function,
+        mut vreg: VReg,
+        mut sub: Option<SubReg>,
+    ) -> Option<(VReg, Option<SubReg>)> {
         while let Some((whole, outer)) = self.facts[vreg.index()].alias {
             (vreg, sub) = (whole, function.target.compose(function[whole].class, outer, sub)?);
         }
@@ -71,14 +76,22 @@ impl Forwarder {
             (Opcode::SUBREG_TO_REG, &[_, .., Operand::Reg(part), Operand::SubReg(sub)]) => {
                 self.widen(function, (def, sub), part, false, classes)
             }
-            (Opcode::INSERT_SUBREG, &[_, Operand::Reg(base), Operand::Reg(part), Operand::SubReg(sub)]) if self.is_undefined(base) => {
+            (Opcode::INSERT_SUBREG, &[_, Operand::Reg(base), Operand::Reg(part), Operand::SubReg(sub)])
+                if self.is_undefined(base) =>
+            {
                 self.widen(function, (def, sub), part, true, classes)
             }
             _ => None,
         }
     }
 
-    fn forward_copy(&mut self, function: &mut Function, def: VReg, source: RegOperand, classes: &mut Classes) -> Option<()> {
+    fn forward_copy(
+        &mut self,
+        function: &mut Function,
+        def: VReg,
+        source: RegOperand,
+        classes: &mut Classes,
+    ) -> Option<()> {
         if let Reg::Phys(reg) = source.reg {
             self.facts[def.index()].zero = Some(reg).filter(|&reg| function.target[reg].is_zero);
         }
@@ -90,7 +103,14 @@ impl Forwarder {
         self.resolve(function, operand.reg.virt().filter(|_| operand.reads())?, operand.sub)
     }
 
-    fn widen(&mut self, function: &mut Function, (def, sub): (VReg, SubReg), part: RegOperand, is_rest_free: bool, classes: &mut Classes) -> Option<()> {
+    fn widen(
+        &mut self,
+        function: &mut Function,
+        (def, sub): (VReg, SubReg),
+        part: RegOperand,
+        is_rest_free: bool,
+        classes: &mut Classes,
+    ) -> Option<()> {
         if !is_low_part(function.target, function[def].class, sub) {
             return None;
         }
@@ -99,7 +119,8 @@ impl Forwarder {
         if source_sub == Some(sub) && (is_rest_free || narrow_def == Some(sub)) {
             return self.rename(function, def, (source, None), classes);
         }
-        let builds_parts = matches!(source_def, None | Some(Opcode::INSERT_SUBREG | Opcode::SUBREG_TO_REG | Opcode::REG_SEQUENCE));
+        let builds_parts =
+            matches!(source_def, None | Some(Opcode::INSERT_SUBREG | Opcode::SUBREG_TO_REG | Opcode::REG_SEQUENCE));
         if source_sub.is_some() || builds_parts {
             return None;
         }
@@ -108,7 +129,13 @@ impl Forwarder {
         Some(())
     }
 
-    fn rename(&mut self, function: &mut Function, vreg: VReg, (whole, sub): (VReg, Option<SubReg>), classes: &mut Classes) -> Option<()> {
+    fn rename(
+        &mut self,
+        function: &mut Function,
+        vreg: VReg,
+        (whole, sub): (VReg, Option<SubReg>),
+        classes: &mut Classes,
+    ) -> Option<()> {
         if vreg == whole {
             return None;
         }

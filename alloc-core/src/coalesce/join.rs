@@ -7,7 +7,10 @@
 use rustc_hash::FxHashSet;
 use spillcheck_mir::cfg::refill;
 use spillcheck_mir::target::OperandKind;
-use spillcheck_mir::{Class, EntityRef, Function, Inst, Opcode, Operand, Reg, RegFlags, RegOperand, SubReg, Target, Traits, VReg, materialize};
+use spillcheck_mir::{
+    Class, EntityRef, Function, Inst, Opcode, Operand, Reg, RegFlags, RegOperand, SubReg, Target, Traits, VReg,
+    materialize,
+};
 
 use super::classes::{Classes, is_low_part};
 use super::live_sets::{LiveSet, LiveSets, ValueSegment};
@@ -46,7 +49,12 @@ pub(super) struct Joiner {
 
 impl Joiner {
     /// Returns how many copies it has removed.
-    pub fn run(&mut self, function: &mut Function, numbering: &Numbering, classes: &mut Classes) -> Result<u32, PassError> {
+    pub fn run(
+        &mut self,
+        function: &mut Function,
+        numbering: &Numbering,
+        classes: &mut Classes,
+    ) -> Result<u32, PassError> {
         self.liveness.find_uses(function, numbering);
         refill(&mut self.members, function.vregs.len(), Member::default());
         refill(&mut self.is_deleted, function.inst_capacity(), false);
@@ -65,10 +73,13 @@ impl Joiner {
     fn find_candidates(&mut self, function: &Function, numbering: &Numbering) {
         self.candidates.clear();
         for &point in &self.liveness.copies {
-            let Some((def, source)) = copy_at(function, numbering, point).filter(|(_, source)| source.reads()) else { continue };
+            let Some((def, source)) = copy_at(function, numbering, point).filter(|(_, source)| source.reads()) else {
+                continue;
+            };
             if let (Reg::Virt(def), Reg::Virt(source)) = (def.reg, source.reg) {
                 self.candidates.push((numbering.node_at(point).frequency, point));
-                (self.members[def.index()].class, self.members[source.index()].class) = (Some(function[def].class), Some(function[source].class));
+                (self.members[def.index()].class, self.members[source.index()].class) =
+                    (Some(function[def].class), Some(function[source].class));
             }
         }
         self.candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -79,7 +90,9 @@ impl Joiner {
             if self.members[vreg.index()].class.is_some() {
                 self.liveness.build(vreg, numbering, false);
                 let def = self.liveness.final_def(vreg);
-                self.members[vreg.index()].value = def.map(|def| (self.value_of_def(function, numbering, vreg, def), narrow_def(function, numbering, vreg, def)));
+                self.members[vreg.index()].value = def.map(|def| {
+                    (self.value_of_def(function, numbering, vreg, def), narrow_def(function, numbering, vreg, def))
+                });
             }
         }
         for at in 0..involved {
@@ -94,11 +107,16 @@ impl Joiner {
     fn value_of_def(&self, function: &Function, numbering: &Numbering, vreg: VReg, point: Point) -> u32 {
         let copied = copy_at(function, numbering, point).and_then(|(def, source)| {
             let origin = source.reg.virt().filter(|_| source.reads())?;
-            let (value, narrow) = self.members[origin.index()].value.filter(|_| self.liveness.final_def(origin) < Some(point))?;
-            let is_all = (source.sub.is_none() || source.sub == narrow) && (def.sub.is_none() || narrow_def(function, numbering, vreg, point).is_some());
+            let (value, narrow) =
+                self.members[origin.index()].value.filter(|_| self.liveness.final_def(origin) < Some(point))?;
+            let is_all = (source.sub.is_none() || source.sub == narrow)
+                && (def.sub.is_none() || narrow_def(function, numbering, vreg, point).is_some());
             is_all.then_some(value)
         });
-        copied.unwrap_or_else(|| (self.liveness.use_indices(vreg).start + self.liveness.uses(vreg).partition_point(|found| found.point < point)) as u32)
+        copied.unwrap_or_else(|| {
+            (self.liveness.use_indices(vreg).start
+                + self.liveness.uses(vreg).partition_point(|found| found.point < point)) as u32
+        })
     }
 
     fn build_set(&mut self, function: &Function, numbering: &Numbering, vreg: VReg) {
@@ -109,7 +127,9 @@ impl Joiner {
         let live = live_sets.add(self.liveness.segments(vreg).iter().map(|segment| {
             while uses.next_if(|found| found.end() <= segment.start).is_some() {}
             let value = match uses.peek().filter(|found| found.point == segment.start & !1) {
-                Some(found) if found.writes() && segment.end >= found.end() => self.value_of_def(function, numbering, vreg, found.point),
+                Some(found) if found.writes() && segment.end >= found.end() => {
+                    self.value_of_def(function, numbering, vreg, found.point)
+                }
                 Some(_) => unknown,
                 None => inherited,
             };
@@ -122,19 +142,28 @@ impl Joiner {
     /// The root of a register's set, and the part of it that an operand names.
     fn place(&mut self, function: &Function, vreg: VReg, sub: Option<SubReg>) -> Option<(usize, Option<SubReg>)> {
         let root = self.sets.find(vreg.index());
-        let Member { class: Some(class), lane: lane @ Some(_), .. } = self.members[root] else { return Some((root, sub)) };
+        let Member { class: Some(class), lane: lane @ Some(_), .. } = self.members[root] else {
+            return Some((root, sub));
+        };
         let is_narrow = width(function.target, function[vreg].class) < width(function.target, class);
         Some((root, function.target.compose(class, lane.filter(|_| is_narrow), sub)?))
     }
 
-    fn try_join(&mut self, function: &Function, copy: Option<(RegOperand, RegOperand)>, classes: &mut Classes) -> Option<()> {
+    fn try_join(
+        &mut self,
+        function: &Function,
+        copy: Option<(RegOperand, RegOperand)>,
+        classes: &mut Classes,
+    ) -> Option<()> {
         let (def, source) = copy?;
-        let (a, b) = (self.place(function, def.reg.virt()?, def.sub)?, self.place(function, source.reg.virt()?, source.sub)?);
+        let (a, b) =
+            (self.place(function, def.reg.virt()?, def.sub)?, self.place(function, source.reg.virt()?, source.sub)?);
         let ((wide, wide_sub), (other, other_sub)) = if a.1.is_some() { (a, b) } else { (b, a) };
         let (wide_set, other_set) = (&self.members[wide], &self.members[other]);
         let sub = wide_sub.filter(|_| other_sub.is_none());
         let lane = sub.or(wide_set.lane).or(other_set.lane);
-        let lanes_agree = wide_set.lane.is_none_or(|_| wide_set.lane == lane) && other_set.lane.is_none_or(|_| sub.is_none() && other_set.lane == lane);
+        let lanes_agree = wide_set.lane.is_none_or(|_| wide_set.lane == lane)
+            && other_set.lane.is_none_or(|_| sub.is_none() && other_set.lane == lane);
         if wide == other || !lanes_agree || other_sub.is_some() && other_sub != wide_sub {
             return None;
         }
@@ -144,7 +173,9 @@ impl Joiner {
             return None;
         }
         let is_large = wide_set.live.len().min(other_set.live.len()) >= LARGE_SET;
-        if is_large && !self.refused.insert((wide.min(other), wide.max(other))) || self.live_sets.interfere(&wide_set.live, &other_set.live) {
+        if is_large && !self.refused.insert((wide.min(other), wide.max(other)))
+            || self.live_sets.interfere(&wide_set.live, &other_set.live)
+        {
             return None;
         }
         let other_live = std::mem::take(&mut self.members[other].live);
@@ -160,7 +191,9 @@ impl Joiner {
         let mut removed = 0;
         for at in 0..self.liveness.copies.len() {
             let point = self.liveness.copies[at];
-            let Some(((def, source), inst)) = copy_at(function, numbering, point).zip(numbering.inst_at(point)) else { continue };
+            let Some(((def, source), inst)) = copy_at(function, numbering, point).zip(numbering.inst_at(point)) else {
+                continue;
+            };
             let Reg::Virt(origin) = source.reg else { continue };
             let mut place = |operand: RegOperand| self.place(function, operand.reg.virt()?, operand.sub);
             if source.reads() && place(def).is_some_and(|def| Some(def) == place(source)) {
@@ -177,9 +210,12 @@ impl Joiner {
         }
         for &vreg in &self.liveness.vregs {
             let uses = self.liveness.uses(vreg);
-            if uses.len() == 1 + self.members[vreg.index()].replaced_reads as usize && uses[0].flags - UseFlags::COPY - UseFlags::LAST == UseFlags::WRITES {
+            if uses.len() == 1 + self.members[vreg.index()].replaced_reads as usize
+                && uses[0].flags - UseFlags::COPY - UseFlags::LAST == UseFlags::WRITES
+            {
                 let def = numbering.inst_at(uses[0].point);
-                let def = def.filter(|&def| function[def].opcode == Opcode::IMPLICIT_DEF || is_cheap_constant(function, def));
+                let def =
+                    def.filter(|&def| function[def].opcode == Opcode::IMPLICIT_DEF || is_cheap_constant(function, def));
                 def.into_iter().for_each(|def| self.is_deleted[def.index()] = true);
             }
         }
@@ -187,9 +223,16 @@ impl Joiner {
     }
 
     /// The one def of a copy's source, if it can take the copy's place.
-    fn cheap_constant(&self, function: &Function, numbering: &Numbering, origin: VReg, (def, source): (RegOperand, RegOperand)) -> Option<Inst> {
+    fn cheap_constant(
+        &self,
+        function: &Function,
+        numbering: &Numbering,
+        origin: VReg,
+        (def, source): (RegOperand, RegOperand),
+    ) -> Option<Inst> {
         let (first, others) = self.liveness.uses(origin).split_first()?;
-        let constant = numbering.inst_at(first.point).filter(|&inst| first.writes() && is_cheap_constant(function, inst))?;
+        let constant =
+            numbering.inst_at(first.point).filter(|&inst| first.writes() && is_cheap_constant(function, inst))?;
         let is_only_def = match self.members[origin.index()].class {
             Some(_) => self.liveness.final_def(origin) == Some(first.point),
             None => others.len() <= LARGE_SET && others.iter().all(|found| !found.writes()),
@@ -204,7 +247,8 @@ impl Joiner {
             Reg::Virt(vreg) => def.sub.is_none() && target.is_subclass(function[vreg].class, allowed),
             Reg::None => false,
         };
-        (is_only_def && fits && function.registers(constant).next()?.sub == source.sub && source.sub.is_none()).then_some(constant)
+        (is_only_def && fits && function.registers(constant).next()?.sub == source.sub && source.sub.is_none())
+            .then_some(constant)
     }
 
     fn rename(&mut self, function: &mut Function, numbering: &Numbering) -> Result<(), PassError> {
@@ -231,14 +275,18 @@ impl Joiner {
     #[inline]
     fn rename_operands(&mut self, function: &mut Function, inst: Inst) -> Option<()> {
         for index in 0..function.operands(inst).len() {
-            let Operand::Reg(RegOperand { reg: Reg::Virt(vreg), sub, mut flags }) = function.operands(inst)[index] else { continue };
+            let Operand::Reg(RegOperand { reg: Reg::Virt(vreg), sub, mut flags }) = function.operands(inst)[index]
+            else {
+                continue;
+            };
             if self.members[vreg.index()].class.is_some() {
                 let (root, part) = self.place(function, vreg, sub)?;
                 if flags.contains(RegFlags::DEF) && sub.is_none() && part.is_some() {
                     flags |= RegFlags::UNDEF;
                 }
                 flags -= RegFlags::KILLED | RegFlags::DEAD;
-                function.operands_mut(inst)[index] = Operand::Reg(RegOperand { reg: VReg::new(root).into(), sub: part, flags });
+                function.operands_mut(inst)[index] =
+                    Operand::Reg(RegOperand { reg: VReg::new(root).into(), sub: part, flags });
             }
         }
         Some(())
@@ -252,7 +300,8 @@ fn copy_at(function: &Function, numbering: &Numbering, point: Point) -> Option<(
 
 /// The low part of a register that the instruction at a point writes, if it leaves the rest undefined.
 fn narrow_def(function: &Function, numbering: &Numbering, vreg: VReg, point: Point) -> Option<SubReg> {
-    let mut defs = function.registers(numbering.inst_at(point)?).filter(|operand| operand.is_def() && operand.reg == vreg.into());
+    let mut defs =
+        function.registers(numbering.inst_at(point)?).filter(|operand| operand.is_def() && operand.reg == vreg.into());
     let def = defs.next().filter(|def| !def.reads() && defs.next().is_none())?;
     def.sub.filter(|&sub| is_low_part(function.target, function[vreg].class, sub))
 }
@@ -266,11 +315,16 @@ fn width(target: &Target, class: Class) -> u32 {
 /// Whether an instruction is as cheap as a copy, and reads no register but a zero register.
 fn is_cheap_constant(function: &Function, inst: Inst) -> bool {
     let is_constant = |operand: &Operand| match operand {
-        Operand::Reg(operand) => !operand.is_def() && operand.reg.phys().is_some_and(|reg| function.target[reg].is_zero),
+        Operand::Reg(operand) => {
+            !operand.is_def() && operand.reg.phys().is_some_and(|reg| function.target[reg].is_zero)
+        }
         Operand::Imm(_) | Operand::Stack(_) | Operand::Symbol(_) => true,
         _ => false,
     };
     (function.opcode(inst).traits - Traits::COMMUTABLE).is_empty()
-        && function.operands(inst).split_first().is_some_and(|(def, inputs)| def.reg().is_some_and(RegOperand::is_def) && inputs.iter().all(is_constant))
+        && function
+            .operands(inst)
+            .split_first()
+            .is_some_and(|(def, inputs)| def.reg().is_some_and(RegOperand::is_def) && inputs.iter().all(is_constant))
         && materialize::length(function, inst) == 1
 }

@@ -77,7 +77,9 @@ impl LiveSets {
     #[inline]
     fn append(&mut self, run_start: usize, segment: ValueSegment) {
         match self.segments[run_start..].last_mut() {
-            Some(last) if last.value == segment.value && last.end >= segment.start => last.end = last.end.max(segment.end),
+            Some(last) if last.value == segment.value && last.end >= segment.start => {
+                last.end = last.end.max(segment.end)
+            }
             _ => self.segments.push(segment),
         }
     }

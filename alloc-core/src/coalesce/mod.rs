@@ -19,8 +19,6 @@ use crate::{PassError, Stats};
 
 #[derive(Default)]
 pub(crate) struct Coalescer {
-    /// Its analysis of the control flow still holds after a run.
-    pub numbering: Numbering,
     classes: classes::Classes,
     forwarder: forward::Forwarder,
     expander: expand::Expander,
@@ -28,16 +26,21 @@ pub(crate) struct Coalescer {
 }
 
 impl Coalescer {
-    pub fn run(&mut self, function: &mut Function, stats: &mut Stats) -> Result<(), PassError> {
+    /// The numbering has analysed the function, and that analysis still holds afterwards.
+    pub fn run(
+        &mut self,
+        function: &mut Function,
+        numbering: &mut Numbering,
+        stats: &mut Stats,
+    ) -> Result<(), PassError> {
         self.classes.prepare(function.target);
-        self.numbering.analyse(function);
         if function.form == Form::Ssa {
-            stats.coalesced += self.forwarder.run(function, &self.numbering, &mut self.classes);
+            stats.coalesced += self.forwarder.run(function, numbering, &mut self.classes);
             self.expander.run(function, &self.forwarder)?;
             function.form = Form::Coalesced;
         }
-        self.numbering.number(function, false);
-        stats.coalesced += self.joiner.run(function, &self.numbering, &mut self.classes)?;
+        numbering.number(function, false);
+        stats.coalesced += self.joiner.run(function, numbering, &mut self.classes)?;
         Ok(())
     }
 }

@@ -44,7 +44,9 @@ impl Allocation<'_> {
     fn enqueue(&mut self, vreg: VReg) {
         let value = &mut self.state.values[vreg];
         value.stage = Stage::Waiting;
-        let priority = u64::from(value.weight.is_infinite()) << 33 | u64::from(value.has_fixed_hint) << 32 | u64::from(value.length);
+        let priority = u64::from(value.weight.is_infinite()) << 33
+            | u64::from(value.has_fixed_hint) << 32
+            | u64::from(value.length);
         self.state.queue.push((priority, vreg));
     }
 
@@ -75,7 +77,9 @@ impl Allocation<'_> {
     /// Makes one more register usable for a value, in spite of the limit on their number.
     pub(super) fn lift_limit(&mut self, vreg: VReg, busy: Units) -> bool {
         let (class, bank) = (self.class(vreg), self.bank_mut(vreg));
-        let Some(unit) = each_unit(class.avoiding(busy | !(bank.usable | bank.beyond_limit))).find(|&unit| class.units(unit) & !bank.open != 0) else {
+        let Some(unit) = each_unit(class.avoiding(busy | !(bank.usable | bank.beyond_limit)))
+            .find(|&unit| class.units(unit) & !bank.open != 0)
+        else {
             return false;
         };
         bank.usable |= class.units(unit);
@@ -112,7 +116,8 @@ impl Allocation<'_> {
 
     fn is_worth_saving_for(&mut self, vreg: VReg) -> bool {
         let value = &self.state.values[vreg];
-        value.weight.is_infinite() || value.spill_cost >= self.state.saving_cost && self.cost_of_splitting(vreg) >= self.state.saving_cost
+        value.weight.is_infinite()
+            || value.spill_cost >= self.state.saving_cost && self.cost_of_splitting(vreg) >= self.state.saving_cost
     }
 
     /// The register whose heaviest occupant in a value's interval is lightest, if that is lighter than the value.
@@ -123,7 +128,9 @@ impl Allocation<'_> {
             self.state.eviction_budget = self.state.eviction_budget.checked_sub(length as usize)?;
         }
         let (class, bank, segments) = (self.class(vreg), self.bank(vreg), self.state.liveness.segments(vreg));
-        let fixed = segments.iter().fold(barred | !bank.open, |fixed, segment| fixed | bank.blocked(&bank.fixed, class, segment.start, segment.end));
+        let fixed = segments.iter().fold(barred | !bank.open, |fixed, segment| {
+            fixed | bank.blocked(&bank.fixed, class, segment.start, segment.end)
+        });
         let mut candidates = if class.is_simple { class.members & !fixed } else { !fixed };
         let mut heaviest = [0.0f32; 64];
         for segment in segments {
@@ -176,7 +183,8 @@ impl Allocation<'_> {
         while let Some(&(_, first)) = unopened.first() {
             let is_opened = self.share_saved_register(first, &unopened);
             unopened.retain(|&(_, vreg)| {
-                self.state.values[vreg].stage == Stage::Homeless && (is_opened || self.class(vreg).bank != self.class(first).bank)
+                self.state.values[vreg].stage == Stage::Homeless
+                    && (is_opened || self.class(vreg).bank != self.class(first).bank)
             });
         }
         for &vreg in homeless.iter().filter(|&&vreg| self.state.values[vreg].stage == Stage::Homeless) {
@@ -188,10 +196,14 @@ impl Allocation<'_> {
     /// Packs values into an unopened register that suits `first`, and undoes that if they do not pay for it.
     fn share_saved_register(&mut self, first: VReg, candidates: &[(f32, VReg)]) -> bool {
         let (class, open) = (self.class(first), self.bank(first).open);
-        let Some(unit) = each_unit(class.avoiding(self.busy_during(first) | !self.bank(first).usable)).next() else { return false };
+        let Some(unit) = each_unit(class.avoiding(self.busy_during(first) | !self.bank(first).usable)).next() else {
+            return false;
+        };
         let mut gain = 0.0;
         for &(cost, vreg) in candidates {
-            if self.class(vreg).bank == class.bank && self.class(vreg).avoiding(self.busy_during(vreg) | !class.units(unit)) >> unit & 1 != 0 {
+            if self.class(vreg).bank == class.bank
+                && self.class(vreg).avoiding(self.busy_during(vreg) | !class.units(unit)) >> unit & 1 != 0
+            {
                 self.give_home(vreg, unit);
                 gain += cost;
             }

@@ -40,7 +40,9 @@ impl ClassUnits {
         if self.is_simple {
             return self.members & !busy;
         }
-        each_unit(self.members & !busy).filter(|&unit| self.units(unit) & busy == 0).fold(0, |free, unit| free | 1 << unit)
+        each_unit(self.members & !busy)
+            .filter(|&unit| self.units(unit) & busy == 0)
+            .fold(0, |free, unit| free | 1 << unit)
     }
 
     #[inline]
@@ -87,7 +89,8 @@ pub(super) struct Banks {
 impl Banks {
     pub fn new(target: &'static Target) -> Self {
         let narrow = target.registers.values().filter(|reg| reg.shape.lanes.len() == 1);
-        let mut upper_cells: Vec<_> = narrow.flat_map(|reg| reg.shape.rest.iter().map(|&cell| (cell, reg.shape.lanes[0].cell))).collect();
+        let mut upper_cells: Vec<_> =
+            narrow.flat_map(|reg| reg.shape.rest.iter().map(|&cell| (cell, reg.shape.lanes[0].cell))).collect();
         upper_cells.sort_unstable();
         upper_cells.dedup();
         let cells = group_cells(target, &upper_cells.iter().map(|pair| pair.0).collect());
@@ -125,15 +128,24 @@ impl Banks {
     }
 
     pub fn units_among(&self, bank: usize, cells: &CellSet) -> Units {
-        self.cells[bank].iter().enumerate().fold(0, |units, (unit, &cell)| units | Units::from(cells.contains(cell)) << unit)
+        self.cells[bank]
+            .iter()
+            .enumerate()
+            .fold(0, |units, (unit, &cell)| units | Units::from(cells.contains(cell)) << unit)
     }
 
     #[inline]
     pub fn clobbers(&mut self, mask: Mask, bank: usize) -> Clobbers {
         if self.masks[mask.index()].is_empty() {
             let clobbered = &self.target[mask].clobbered;
-            let below: CellSet = self.upper_cells.iter().filter(|pair| clobbered.contains(pair.0) && self.is_next_above(**pair)).map(|pair| pair.1).collect();
-            let of_bank = |bank| Clobbers { whole: self.units_among(bank, clobbered), upper: self.units_among(bank, &below) };
+            let below: CellSet = self
+                .upper_cells
+                .iter()
+                .filter(|pair| clobbered.contains(pair.0) && self.is_next_above(**pair))
+                .map(|pair| pair.1)
+                .collect();
+            let of_bank =
+                |bank| Clobbers { whole: self.units_among(bank, clobbered), upper: self.units_among(bank, &below) };
             self.masks[mask.index()] = (0..self.count()).map(of_bank).collect();
         }
         self.masks[mask.index()][bank]
@@ -178,10 +190,13 @@ impl Banks {
         }
         let spills_it = |other: &Class| {
             let other = &target[*other];
-            other.spill_code.is_some() && other.spill_bytes == data.spill_bytes && order.clone().all(|reg| other.contains(reg))
+            other.spill_code.is_some()
+                && other.spill_bytes == data.spill_bytes
+                && order.clone().all(|reg| other.contains(reg))
         };
         let whole_cell = target.cell_register(lanes[0].cell);
-        let spills_whole_cell = target.conventions.narrow_write == NarrowWrite::Carries && bank == self.integer_bank && whole_cell != first;
+        let spills_whole_cell =
+            target.conventions.narrow_write == NarrowWrite::Carries && bank == self.integer_bank && whole_cell != first;
         let spill_class = match spills_whole_cell {
             true => Some(target.conventions.pointer_class),
             false => std::iter::once(class).chain(target.classes.keys()).find(spills_it),
@@ -193,9 +208,17 @@ impl Banks {
 
 /// Joins the cells of overlapping classes, small classes first, and leaves out a class that would make a bank too large.
 fn group_cells(target: &Target, upper_cells: &CellSet) -> Vec<Vec<Cell>> {
-    let cells_of = |class: Class| target[class].order.iter().flat_map(|&reg| &target[reg].shape.lanes).map(|lane| lane.cell).filter(|&cell| !upper_cells.contains(cell));
+    let cells_of = |class: Class| {
+        target[class]
+            .order
+            .iter()
+            .flat_map(|&reg| &target[reg].shape.lanes)
+            .map(|lane| lane.cell)
+            .filter(|&cell| !upper_cells.contains(cell))
+    };
     let allocatable = target.classes.keys().filter(|&class| target[class].is_allocatable);
-    let mut classes: Vec<(usize, Class, CellSet)> = allocatable.map(|class| (target[class].order.len(), class, cells_of(class).collect())).collect();
+    let mut classes: Vec<(usize, Class, CellSet)> =
+        allocatable.map(|class| (target[class].order.len(), class, cells_of(class).collect())).collect();
     classes.sort_by_key(|&(size, class, _)| (size, std::cmp::Reverse(class)));
     // Each bank has the largest of its classes, whose order its units take.
     let mut banks: Vec<(CellSet, Class)> = Vec::new();

@@ -35,7 +35,9 @@ impl Allocation<'_> {
     pub(super) fn connect_pieces(&mut self) {
         let mut split = std::mem::take(&mut self.state.vreg_list);
         split.clear();
-        split.extend(self.state.liveness.vregs.iter().rev().filter(|&&vreg| self.state.values[vreg].stage == Stage::Split));
+        split.extend(
+            self.state.liveness.vregs.iter().rev().filter(|&&vreg| self.state.values[vreg].stage == Stage::Split),
+        );
         for &vreg in &split {
             self.find_needed_links(vreg);
             self.place_spills(vreg);
@@ -47,7 +49,9 @@ impl Allocation<'_> {
 
     fn find_needed_links(&mut self, vreg: VReg) {
         let (stops, links) = self.graph_of(vreg);
-        let may_recompute = self.options.remat_depth > 0 && (self.options.remat_after_split || self.state.graphs.links[links].iter().all(|link| link.unit.is_none()));
+        let may_recompute = self.options.remat_depth > 0
+            && (self.options.remat_after_split
+                || self.state.graphs.links[links].iter().all(|link| link.unit.is_none()));
         let has_value_numbers = may_recompute && self.number_values(vreg);
         let mut pending = std::mem::take(&mut self.state.index_list);
         pending.clear();
@@ -69,7 +73,9 @@ impl Allocation<'_> {
             while let Some(mut link) = self.state.graphs.links.get(next as usize).copied() {
                 if link.passage == Passage::Unused {
                     link.passage = match stop.unit.filter(|_| link.unit.is_none()) {
-                        Some(unit) if may_recompute && self.recompute_on(vreg, &link, unit, has_value_numbers) => Passage::Recomputed,
+                        Some(unit) if may_recompute && self.recompute_on(vreg, &link, unit, has_value_numbers) => {
+                            Passage::Recomputed
+                        }
                         Some(_) => Passage::Reloaded,
                         None => Passage::Used,
                     };
@@ -97,7 +103,8 @@ impl Allocation<'_> {
 
     fn recompute_on(&mut self, vreg: VReg, link: &Link, unit: u8, has_value_numbers: bool) -> bool {
         let def = match has_value_numbers {
-            true => Some(self.state.reaching_defs[link.from as usize - self.graph_of(vreg).0.start]).filter(|&def| def < MANY),
+            true => Some(self.state.reaching_defs[link.from as usize - self.graph_of(vreg).0.start])
+                .filter(|&def| def < MANY),
             false => self.state.liveness.reaching_def(vreg, link.end, self.numbering),
         };
         def.is_some_and(|def| self.recompute(vreg, def, link.end, unit))
@@ -105,9 +112,22 @@ impl Allocation<'_> {
 
     /// For a register with defs in several places, of which one is a constant, finds the def that reaches each stop.
     fn number_values(&mut self, vreg: VReg) -> bool {
-        let is_constant = |inst: Inst| self.function.registers(inst).skip(1).all(|input| input.reg.virt().is_none_or(|input| self.state.values[input].recipe.is_some()));
-        let mut defs = self.state.liveness.uses(vreg).iter().filter(|found| found.writes()).filter_map(|found| self.numbering.inst_at(found.point));
-        if self.state.liveness.final_def(vreg).is_some() || !defs.any(|inst| is_constant(inst) && self.repeat_cost(inst).is_some()) {
+        let is_constant = |inst: Inst| {
+            self.function
+                .registers(inst)
+                .skip(1)
+                .all(|input| input.reg.virt().is_none_or(|input| self.state.values[input].recipe.is_some()))
+        };
+        let mut defs = self
+            .state
+            .liveness
+            .uses(vreg)
+            .iter()
+            .filter(|found| found.writes())
+            .filter_map(|found| self.numbering.inst_at(found.point));
+        if self.state.liveness.final_def(vreg).is_some()
+            || !defs.any(|inst| is_constant(inst) && self.repeat_cost(inst).is_some())
+        {
             return false;
         }
         let (stop_range, link_range) = self.graph_of(vreg);
@@ -149,15 +169,22 @@ impl Allocation<'_> {
                 continue;
             }
             if let Some(unit) = from.unit.filter(|_| link.unit.is_some() || link.is_spilled) {
-                self.state.liveness.all_uses[from.use_indices()].iter_mut().for_each(|found| found.flags -= UseFlags::LAST);
+                self.state.liveness.all_uses[from.use_indices()]
+                    .iter_mut()
+                    .for_each(|found| found.flags -= UseFlags::LAST);
                 if from.kind == StopKind::Bundle {
                     self.state.live_ins.push((link.node, self.class(vreg).register(unit)));
                 }
                 if link.is_spilled {
-                    self.state.moves.push(Move { gap: link.first_gap(), action: Action::Spill { vreg, unit, is_last: link.unit.is_none() } });
+                    self.state.moves.push(Move {
+                        gap: link.first_gap(),
+                        action: Action::Spill { vreg, unit, is_last: link.unit.is_none() },
+                    });
                 }
             } else if from.uses.len() > 1 {
-                self.state.liveness.all_uses[from.use_indices()].iter_mut().for_each(|found| found.flags -= UseFlags::LAST);
+                self.state.liveness.all_uses[from.use_indices()]
+                    .iter_mut()
+                    .for_each(|found| found.flags -= UseFlags::LAST);
             }
             for (gap, from, to) in [(link.first_gap(), from.unit, link.unit), (link.end, link.unit, to.unit)] {
                 if let Some((from, to)) = from.zip(to).filter(|(from, to)| from != to) {
@@ -172,7 +199,9 @@ impl Allocation<'_> {
 
     fn delete_unneeded_defs(&mut self, vreg: VReg) {
         let mut doomed = std::mem::take(&mut self.state.index_list);
-        let stops = self.state.graphs.stops[self.graph_of(vreg).0].iter().filter(|stop| stop.kind == StopKind::Write && !stop.is_needed);
+        let stops = self.state.graphs.stops[self.graph_of(vreg).0]
+            .iter()
+            .filter(|stop| stop.kind == StopKind::Write && !stop.is_needed);
         doomed.extend(stops.map(|stop| self.state.liveness.all_uses[stop.uses.start as usize].point));
         while let Some(point) = doomed.pop() {
             self.state.is_deleted[point as usize / 2] = true;
@@ -180,12 +209,17 @@ impl Allocation<'_> {
             for index in 1..self.function.operands(inst).len() {
                 let operands = self.function.operands(inst);
                 let named = |index: usize| operands[index].reg().and_then(|operand| operand.reg.virt());
-                let Some(input) = named(index).filter(|&input| (0..index).all(|earlier| named(earlier) != Some(input))) else { continue };
+                let Some(input) = named(index).filter(|&input| (0..index).all(|earlier| named(earlier) != Some(input)))
+                else {
+                    continue;
+                };
                 self.state.values[input].deleted_reads += 1;
                 if self.is_unread(input) {
                     self.release(input);
                     self.state.values[input].stage = Stage::Gone;
-                    doomed.extend(self.state.liveness.uses(input).iter().filter(|found| found.writes()).map(|found| found.point));
+                    doomed.extend(
+                        self.state.liveness.uses(input).iter().filter(|found| found.writes()).map(|found| found.point),
+                    );
                 }
             }
         }
@@ -197,7 +231,11 @@ impl Allocation<'_> {
         let (value, uses) = (&self.state.values[vreg], self.state.liveness.uses(vreg));
         let can_go = |point: Point| self.numbering.inst_at(point).is_some_and(|inst| self.repeat_cost(inst).is_some());
         // Counting first keeps this linear. A value with more defs than any constant needs just stays.
-        let is_likely = value.stage == Stage::Whole && !value.is_pinned && value.deleted_reads as usize + 8 >= uses.len();
-        is_likely && uses.iter().all(|found| if found.writes() { can_go(found.point) } else { self.state.is_deleted[found.point as usize / 2] })
+        let is_likely =
+            value.stage == Stage::Whole && !value.is_pinned && value.deleted_reads as usize + 8 >= uses.len();
+        is_likely
+            && uses.iter().all(|found| {
+                if found.writes() { can_go(found.point) } else { self.state.is_deleted[found.point as usize / 2] }
+            })
     }
 }

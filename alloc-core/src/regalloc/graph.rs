@@ -106,7 +106,16 @@ impl Graphs {
 
     #[inline]
     fn add_stop(&mut self, kind: StopKind, uses: Range<u32>, free: Units) -> u32 {
-        self.stops.push(Stop { kind, uses, free, unit: None, side: End::Sink, first_in: NONE, is_needed: false, is_reloaded_later: false });
+        self.stops.push(Stop {
+            kind,
+            uses,
+            free,
+            unit: None,
+            side: End::Sink,
+            first_in: NONE,
+            is_needed: false,
+            is_reloaded_later: false,
+        });
         self.stops.len() as u32 - 1
     }
 
@@ -115,7 +124,11 @@ impl Graphs {
         let bundle = self.bundles.find(boundary);
         let known = self.bundle_stops[bundle];
         match self.stops.get_mut(known as usize) {
-            Some(stop) if known >= first_stop && stop.kind == StopKind::Bundle && stop.uses.start as usize == bundle => stop.free &= free,
+            Some(stop)
+                if known >= first_stop && stop.kind == StopKind::Bundle && stop.uses.start as usize == bundle =>
+            {
+                stop.free &= free
+            }
             _ => self.bundle_stops[bundle] = self.add_stop(StopKind::Bundle, bundle as u32..bundle as u32, free),
         }
         self.bundle_stops[bundle]
@@ -139,9 +152,15 @@ impl Allocation<'_> {
             for index in self.numbering.node_index(segment.start)..=self.numbering.node_index(segment.end - 1) {
                 let node = &self.numbering.nodes[index];
                 let mut from = (segment.start <= node.start).then(|| {
-                    (graphs.bundle_stop(2 * index, first_stop, self.free_over(vreg, node.start..node.first_gap)), node.first_gap)
+                    (
+                        graphs.bundle_stop(2 * index, first_stop, self.free_over(vreg, node.start..node.first_gap)),
+                        node.first_gap,
+                    )
                 });
-                while let Some(&found) = self.state.liveness.all_uses[uses.clone()].first().filter(|found| found.point < segment.end.min(node.end)) {
+                while let Some(&found) = self.state.liveness.all_uses[uses.clone()]
+                    .first()
+                    .filter(|found| found.point < segment.end.min(node.end))
+                {
                     let (at, start) = (uses.start as u32, found.start().min(node.last_gap));
                     let free = self.free_over(vreg, start..found.end());
                     uses.start += 1;
@@ -151,7 +170,11 @@ impl Allocation<'_> {
                             stop
                         }
                         _ => {
-                            let stop = graphs.add_stop(if found.writes() { StopKind::Write } else { StopKind::Read }, at..at + 1, free);
+                            let stop = graphs.add_stop(
+                                if found.writes() { StopKind::Write } else { StopKind::Read },
+                                at..at + 1,
+                                free,
+                            );
                             if let Some(from) = from.filter(|_| found.reads() || !found.writes()) {
                                 self.add_link(&mut graphs, vreg, index, from, (stop, start));
                             }
@@ -161,7 +184,8 @@ impl Allocation<'_> {
                     from = (!found.flags.contains(UseFlags::LAST)).then_some((stop, found.end()));
                 }
                 if let Some(from) = from {
-                    let exit = graphs.bundle_stop(2 * index + 1, first_stop, self.free_over(vreg, node.last_gap..node.end));
+                    let exit =
+                        graphs.bundle_stop(2 * index + 1, first_stop, self.free_over(vreg, node.last_gap..node.end));
                     self.add_link(&mut graphs, vreg, index, from, (exit, node.last_gap));
                 }
             }
@@ -172,7 +196,14 @@ impl Allocation<'_> {
     }
 
     #[inline]
-    fn add_link(&self, graphs: &mut Graphs, vreg: VReg, node: usize, (from, start): (u32, Point), (to, end): (u32, Point)) {
+    fn add_link(
+        &self,
+        graphs: &mut Graphs,
+        vreg: VReg,
+        node: usize,
+        (from, start): (u32, Point),
+        (to, end): (u32, Point),
+    ) {
         let (is_rigid, start) = (start > end, start.min(end));
         let free = |range: Range<Point>| if range.is_empty() { Units::MAX } else { self.free_over(vreg, range) };
         let first_gap = (start + 1) & !1;

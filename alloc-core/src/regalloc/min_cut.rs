@@ -150,11 +150,15 @@ mod tests {
         for _ in 0..500 {
             cut.clear();
             let ends: Vec<End> = (0..7).map(|_| cut.add_node()).chain([End::Source, End::Sink]).collect();
-            let arcs: Vec<_> = (0..20).map(|_| (random(9) as usize, random(9) as usize, random(9) as f32, random(3) as f32)).collect();
+            let arcs: Vec<_> =
+                (0..20).map(|_| (random(9) as usize, random(9) as usize, random(9) as f32, random(3) as f32)).collect();
             arcs.iter().for_each(|&(a, b, forward, backward)| cut.charge(ends[a], ends[b], forward, backward));
             cut.solve();
             let cost = |sink_side: usize| -> u32 {
-                let charged = |&(a, b, forward, backward): &(usize, usize, f32, f32)| match (sink_side >> a & 1, sink_side >> b & 1) {
+                let charged = |&(a, b, forward, backward): &(usize, usize, f32, f32)| match (
+                    sink_side >> a & 1,
+                    sink_side >> b & 1,
+                ) {
                     (0, 1) => forward as u32,
                     (1, 0) => backward as u32,
                     _ => 0,

@@ -39,8 +39,6 @@ const MEMORY_COST: f32 = 3.0;
 /// The buffers that outlive a function.
 #[derive(Default)]
 pub(crate) struct Allocator {
-    /// The caller has it analyse the function first.
-    pub numbering: Numbering,
     targets: Vec<Banks>,
     state: State,
 }
@@ -86,15 +84,22 @@ struct Allocation<'a> {
 }
 
 impl Allocator {
-    pub fn run(&mut self, function: &mut Function, options: &Options, stats: &mut Stats) -> Result<(), PassError> {
+    /// The numbering has analysed the function.
+    pub fn run(
+        &mut self,
+        function: &mut Function,
+        numbering: &mut Numbering,
+        options: &Options,
+        stats: &mut Stats,
+    ) -> Result<(), PassError> {
         let target = function.target;
         let known = self.targets.iter().position(|banks| std::ptr::eq(banks.target, target)).unwrap_or_else(|| {
             self.targets.push(Banks::new(target));
             self.targets.len() - 1
         });
-        self.numbering.number(function, true);
-        self.state.prepare(function, &self.numbering, &mut self.targets[known], options)?;
-        let (numbering, banks, state) = (&self.numbering, &self.targets[known], &mut self.state);
+        numbering.number(function, true);
+        self.state.prepare(function, numbering, &mut self.targets[known], options)?;
+        let (banks, state) = (&self.targets[known], &mut self.state);
         let mut allocation = Allocation { function, target, options, numbering, banks, stats, state };
         allocation.weigh_values();
         allocation.assign_whole_values()?;

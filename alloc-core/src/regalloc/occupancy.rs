@@ -33,7 +33,9 @@ impl Track {
         if first >= last {
             return union(&self.points[start..end]);
         }
-        union(&self.points[start..first * CHUNK]) | union(&self.chunks[first..last]) | union(&self.points[last * CHUNK..end])
+        union(&self.points[start..first * CHUNK])
+            | union(&self.chunks[first..last])
+            | union(&self.points[last * CHUNK..end])
     }
 
     #[inline]
@@ -81,7 +83,12 @@ pub(super) struct Occupancy {
 
 impl Occupancy {
     /// Starts from what the code does with physical registers.
-    pub fn activate(&mut self, bank: usize, banks: &mut Banks, code: (&Function, &Numbering, &[Point])) -> Result<(), PassError> {
+    pub fn activate(
+        &mut self,
+        bank: usize,
+        banks: &mut Banks,
+        code: (&Function, &Numbering, &[Point]),
+    ) -> Result<(), PassError> {
         let (function, numbering, mut fixed_points) = code;
         self.stride = numbering.point_count().next_multiple_of(CHUNK);
         refill(&mut self.fixed.points, self.stride, 0);
@@ -110,8 +117,12 @@ impl Occupancy {
             if !function.tracks_liveness && node.kind == NodeKind::Head && node.start > 0 {
                 let listed = function[node.block].live_ins.iter().fold(0, |all, &reg| all | banks.units_in(bank, reg));
                 if live & !listed & self.usable != 0 {
-                    let construct = "a physical register that is live into a block without being in its `liveins`".to_owned();
-                    return Err(PassError::Unsupported { construct, inst: function[node.block].insts.first().copied() });
+                    let construct =
+                        "a physical register that is live into a block without being in its `liveins`".to_owned();
+                    return Err(PassError::Unsupported {
+                        construct,
+                        inst: function[node.block].insts.first().copied(),
+                    });
                 }
             }
         }
@@ -125,11 +136,16 @@ impl Occupancy {
         let units = |all: Units, reg: &_| all | banks.units_in(bank, *reg);
         if let NodeKind::Edge(to) = node.kind {
             let jump = &function.target[function.target.conventions.jump];
-            self.fixed.add(node.end as usize - 1..node.end as usize, jump.signature.implicit_defs.iter().fold(0, units));
+            self.fixed
+                .add(node.end as usize - 1..node.end as usize, jump.signature.implicit_defs.iter().fold(0, units));
             return function[to].live_ins.iter().fold(0, units);
         }
         // The unwinder sets what is live into a landing pad.
-        function.successors(node.block).filter(|&to| !function[to].is_landing_pad).flat_map(|to| &function[to].live_ins).fold(0, units)
+        function
+            .successors(node.block)
+            .filter(|&to| !function[to].is_landing_pad)
+            .flat_map(|to| &function[to].live_ins)
+            .fold(0, units)
     }
 
     /// Marks what an instruction writes, and returns the units that are live before it.
@@ -146,7 +162,13 @@ impl Occupancy {
                 }
                 Operand::Reg(operand) => {
                     let units = operand.reg.phys().map_or(0, |reg| banks.units_in(bank, reg));
-                    *(if operand.is_def() { &mut written } else if operand.reads() { &mut read } else { &mut early }) |= units;
+                    *(if operand.is_def() {
+                        &mut written
+                    } else if operand.reads() {
+                        &mut read
+                    } else {
+                        &mut early
+                    }) |= units;
                     early |= if operand.flags.contains(RegFlags::EARLY_CLOBBER) { units } else { 0 };
                 }
                 _ => {}
@@ -162,7 +184,8 @@ impl Occupancy {
     /// The units that a register of a class cannot have over a range, on account of one of the two tracks.
     #[inline]
     pub fn blocked(&self, track: &Track, class: &ClassUnits, start: Point, end: Point) -> Units {
-        let has_call = || self.calls.get(self.calls.partition_point(|&call| call >= end)).is_some_and(|&call| call >= start);
+        let has_call =
+            || self.calls.get(self.calls.partition_point(|&call| call >= end)).is_some_and(|&call| call >= start);
         track.over(start, end) | if class.is_wide && has_call() { self.clobbered_above } else { 0 }
     }
 

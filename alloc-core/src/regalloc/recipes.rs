@@ -35,8 +35,14 @@ impl Recipes {
     pub fn prepare(&mut self, function: &Function, numbering: &Numbering, fixed_points: &[Point]) {
         let (target, conventions) = (function.target, &function.target.conventions);
         self.steady = conventions.survive_calls.without(&target[conventions.stack_pointer].cells);
-        for inst in fixed_points.iter().filter_map(|&point| numbering.inst_at(point)).filter(|&inst| !function.has(inst, Traits::CALL)) {
-            for reg in function.registers(inst).filter(|operand| operand.is_def()).filter_map(|operand| operand.reg.phys()) {
+        for inst in fixed_points
+            .iter()
+            .filter_map(|&point| numbering.inst_at(point))
+            .filter(|&inst| !function.has(inst, Traits::CALL))
+        {
+            for reg in
+                function.registers(inst).filter(|operand| operand.is_def()).filter_map(|operand| operand.reg.phys())
+            {
                 if !target[reg].is_zero {
                     self.steady = self.steady.without(&target[reg].cells);
                 }
@@ -53,10 +59,13 @@ impl Allocation<'_> {
         let function = &*self.function;
         let (opcode, traits) = (function[inst].opcode, function.opcode(inst).traits - Traits::COMMUTABLE);
         let (def, inputs) = function.operands(inst).split_first()?;
-        let def = def.reg().filter(|def| def.is_def() && !def.reads() && !def.flags.contains(RegFlags::EARLY_CLOBBER))?;
+        let def =
+            def.reg().filter(|def| def.is_def() && !def.reads() && !def.flags.contains(RegFlags::EARLY_CLOBBER))?;
         let is_steady = |operand: &Operand| match operand {
             Operand::Reg(operand) => {
-                let is_unchanging = |reg| self.target[reg].cells.without(&self.state.recipes.steady).is_empty();
+                let is_unchanging = |reg: spillcheck_mir::PhysReg| {
+                    self.target[reg].cells.without(&self.state.recipes.steady).is_empty()
+                };
                 !operand.is_def() && operand.reads() && operand.reg.phys().is_none_or(is_unchanging)
             }
             Operand::Imm(_) | Operand::Symbol(_) | Operand::Text(_) => true,
@@ -65,7 +74,12 @@ impl Allocation<'_> {
         };
         let cost = match opcode {
             Opcode::IMPLICIT_DEF => 0.0,
-            Opcode::COPY if self.options.remat_after_split || inputs.iter().all(|input| input.reg().is_none_or(|input| input.reg.virt().is_none())) => 1.0,
+            Opcode::COPY
+                if self.options.remat_after_split
+                    || inputs.iter().all(|input| input.reg().is_none_or(|input| input.reg.virt().is_none())) =>
+            {
+                1.0
+            }
             Opcode::COPY | Opcode::INIT_UNDEF => return None,
             _ if traits.is_empty() => materialize::length(function, inst) as f32,
             _ if traits == Traits::LOAD && self.is_invariant_load(inst) => MEMORY_COST - 1.0,
@@ -84,20 +98,36 @@ impl Allocation<'_> {
     pub(super) fn find_recipe(&mut self, vreg: VReg) -> Option<()> {
         let final_def = self.state.liveness.final_def(vreg).filter(|_| self.options.remat_depth > 0)?;
         let (class, mut recipe, mut barred, mut is_chain) = (self.class(vreg), Recipe::default(), 0, true);
-        for def in self.state.liveness.uses(vreg).iter().take_while(|found| found.point <= final_def).filter(|found| found.writes()) {
+        for def in self
+            .state
+            .liveness
+            .uses(vreg)
+            .iter()
+            .take_while(|found| found.point <= final_def)
+            .filter(|found| found.writes())
+        {
             let inst = self.numbering.inst_at(def.point)?;
-            let mut inputs = self.function.registers(inst).skip(1).filter_map(|operand| operand.reg.virt()).filter(|&input| input != vreg);
+            let mut inputs = self
+                .function
+                .registers(inst)
+                .skip(1)
+                .filter_map(|operand| operand.reg.virt())
+                .filter(|&input| input != vreg);
             let (first, second) = (inputs.next(), inputs.next());
             is_chain &= second.is_none() && (first.is_none() || !def.reads());
             for input in [first, second.filter(|_| second != first)].into_iter().flatten() {
-                let known = self.state.values[input].recipe.filter(|_| self.state.liveness.final_def(input) < Some(def.point))?;
-                (recipe.length, recipe.chain, recipe.cost) = (recipe.length + known.length, recipe.chain + known.chain, recipe.cost + known.cost);
+                let known = self.state.values[input]
+                    .recipe
+                    .filter(|_| self.state.liveness.final_def(input) < Some(def.point))?;
+                (recipe.length, recipe.chain, recipe.cost) =
+                    (recipe.length + known.length, recipe.chain + known.chain, recipe.cost + known.cost);
                 if class.is_simple && self.class(input).bank == class.bank {
                     barred |= self.state.values[input].barred | class.members & !self.class(input).members;
                 }
             }
             let cost = self.repeat_cost(inst).filter(|_| inputs.next().is_none() && recipe.chain < LONGEST_CHAIN)?;
-            let is_renaming = self.function[inst].opcode == Opcode::COPY && first.is_some_and(|input| self.class(input).bank == class.bank);
+            let is_renaming = self.function[inst].opcode == Opcode::COPY
+                && first.is_some_and(|input| self.class(input).bank == class.bank);
             recipe.chain += 1;
             if !is_renaming {
                 (recipe.length, recipe.cost) = (recipe.length + 1, recipe.cost + cost);
@@ -109,7 +139,11 @@ impl Allocation<'_> {
         if recipe.cost > 2.0 && recipe.length > 1 || !is_chain {
             let register = class.register(each_unit(class.members).next()?);
             let constant = self.constant_of(vreg)?;
-            let length = self.banks.materializer.constant(constant, register, recipe.cost as usize - usize::from(is_chain))?.len();
+            let length = self
+                .banks
+                .materializer
+                .constant(constant, register, recipe.cost as usize - usize::from(is_chain))?
+                .len();
             let recipe = self.state.values[vreg].recipe.as_mut()?;
             (recipe.length, recipe.cost) = (length as u8, length as f32);
         }
@@ -137,11 +171,13 @@ impl Allocation<'_> {
                 let inst = self.numbering.inst_at(def.point)?;
                 let mut inputs = [None; 4];
                 for (index, input) in inputs.iter_mut().enumerate().skip(1) {
-                    *input = match self.function.operands(inst).get(index).and_then(Operand::reg).map(|operand| operand.reg) {
-                        Some(Reg::Virt(other)) if other == vreg => held,
-                        Some(Reg::Virt(other)) => self.constant_of(other),
-                        _ => None,
-                    };
+                    *input =
+                        match self.function.operands(inst).get(index).and_then(Operand::reg).map(|operand| operand.reg)
+                        {
+                            Some(Reg::Virt(other)) if other == vreg => held,
+                            Some(Reg::Virt(other)) => self.constant_of(other),
+                            _ => None,
+                        };
                 }
                 let meaning = &mut self.state.recipes.meaning;
                 held = meaning.read(self.function, inst).then(|| meaning.constant(|index| *inputs.get(index)?))?;

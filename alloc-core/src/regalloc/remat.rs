@@ -39,7 +39,9 @@ impl Allocation<'_> {
         let budget = if self.state.values[vreg].is_recomputed && is_final { f32::INFINITY } else { MEMORY_COST - 1.0 };
         let chain = self.find_chain(Ingredient { vreg, def, unit }, gap, budget);
         let cost = chain.as_ref().map_or(budget + 1.0, |chain| chain.cost);
-        let length = if let Some(length) = (is_final && cost > 1.0).then(|| self.build_constant(vreg, gap, unit, cost)).flatten() {
+        let length = if let Some(length) =
+            (is_final && cost > 1.0).then(|| self.build_constant(vreg, gap, unit, cost)).flatten()
+        {
             length
         } else if let Some(chain) = chain {
             self.emit_chain(&chain, gap);
@@ -63,10 +65,13 @@ impl Allocation<'_> {
             let mut is_renaming = false;
             for vreg in inputs.clone().filter(|&input| input == step.vreg).chain(inputs) {
                 let def = self.state.liveness.reaching_def(vreg, step.def, self.numbering)?;
-                let known = pending.iter().chain(&chain.live).find(|known| (known.vreg, known.def) == (vreg, def)).copied();
+                let known =
+                    pending.iter().chain(&chain.live).find(|known| (known.vreg, known.def) == (vreg, def)).copied();
                 let unit = if let Some(known) = known {
                     known.unit
-                } else if let Some(unit) = self.live_register(vreg, gap).filter(|_| vreg != step.vreg && self.state.liveness.reaching_def(vreg, gap, self.numbering) == Some(def)) {
+                } else if let Some(unit) = self.live_register(vreg, gap).filter(|_| {
+                    vreg != step.vreg && self.state.liveness.reaching_def(vreg, gap, self.numbering) == Some(def)
+                }) {
                     chain.live.push(Ingredient { vreg, def, unit });
                     unit
                 } else {
@@ -83,7 +88,10 @@ impl Allocation<'_> {
             if !is_renaming {
                 (chain.length, chain.cost) = (chain.length + 1, chain.cost + cost);
             }
-            if chain.cost > budget || chain.length > self.options.remat_depth.into() || chain.steps.len() > 2 * usize::from(self.options.remat_depth) {
+            if chain.cost > budget
+                || chain.length > self.options.remat_depth.into()
+                || chain.steps.len() > 2 * usize::from(self.options.remat_depth)
+            {
                 return None;
             }
         }
@@ -91,7 +99,9 @@ impl Allocation<'_> {
     }
 
     fn is_renaming(&self, inst: Inst, step: Ingredient, input: VReg, unit: u8) -> bool {
-        self.function[inst].opcode == Opcode::COPY && unit == step.unit && self.class(input).bank == self.class(step.vreg).bank
+        self.function[inst].opcode == Opcode::COPY
+            && unit == step.unit
+            && self.class(input).bank == self.class(step.vreg).bank
     }
 
     /// The register of a whole value that is live across a gap.
@@ -102,13 +112,22 @@ impl Allocation<'_> {
     }
 
     /// A register for an input of `step`: if possible the one that the step writes.
-    fn scratch_register(&self, input: VReg, step: Ingredient, result: Ingredient, pending: &[Ingredient], gap: Point) -> Option<u8> {
+    fn scratch_register(
+        &self,
+        input: VReg,
+        step: Ingredient,
+        result: Ingredient,
+        pending: &[Ingredient],
+        gap: Point,
+    ) -> Option<u8> {
         let (class, bank) = (self.class(input), self.bank(input));
         let units_of = |ingredient: &Ingredient| -> Units {
             let own = self.class(ingredient.vreg);
             if own.bank == class.bank { own.units(ingredient.unit) } else { 0 }
         };
-        let taken = pending.iter().fold((bank.busy.at(gap) | !bank.open) & !units_of(&result), |taken, other| taken | units_of(other));
+        let taken = pending
+            .iter()
+            .fold((bank.busy.at(gap) | !bank.open) & !units_of(&result), |taken, other| taken | units_of(other));
         let free = class.avoiding(taken);
         each_unit(free & units_of(&step)).chain(each_unit(free & !bank.callee_saved)).chain(each_unit(free)).next()
     }
@@ -121,7 +140,10 @@ impl Allocation<'_> {
             (self.function[inst].trailer, self.function[inst].line) = (None, 0);
             let is_kept = self.assign_operands(inst, |this, vreg| {
                 let def = this.state.liveness.reaching_def(vreg, step.def, this.numbering);
-                let input = chain.steps[at + 1..].iter().chain(&chain.live).find(|input| input.vreg == vreg && Some(input.def) == def);
+                let input = chain.steps[at + 1..]
+                    .iter()
+                    .chain(&chain.live)
+                    .find(|input| input.vreg == vreg && Some(input.def) == def);
                 (if vreg == step.vreg { step.unit } else { input.map_or(step.unit, |input| input.unit) }, false)
             });
             if is_kept {
@@ -137,7 +159,10 @@ impl Allocation<'_> {
         let materializer = &self.banks.materializer;
         let (steps, source) = match materializer.constant(constant, register, limit) {
             Some(steps) if steps.len() == 1 => (steps, register),
-            longer => self.offset_from_live(vreg, constant, gap, register).map(|(step, source)| (smallvec![step], source)).or(longer.map(|steps| (steps, register)))?,
+            longer => self
+                .offset_from_live(vreg, constant, gap, register)
+                .map(|(step, source)| (smallvec![step], source))
+                .or(longer.map(|steps| (steps, register)))?,
         };
         for &step in &steps {
             let inst = materializer.new_inst(self.function, step, register, source);
@@ -146,7 +171,13 @@ impl Allocation<'_> {
         Some(steps.len())
     }
 
-    fn offset_from_live(&mut self, vreg: VReg, constant: u64, gap: Point, register: PhysReg) -> Option<(Step, PhysReg)> {
+    fn offset_from_live(
+        &mut self,
+        vreg: VReg,
+        constant: u64,
+        gap: Point,
+        register: PhysReg,
+    ) -> Option<(Step, PhysReg)> {
         let bank = self.bank(vreg);
         each_unit(bank.busy.at(gap) & !bank.fixed.at(gap)).find_map(|unit| {
             let base = self.bank(vreg).owner(unit, gap);

@@ -25,7 +25,8 @@ impl Allocation<'_> {
             let found = self.state.liveness.all_uses[index];
             let range = self.range_of(found);
             let free = self.make_room(vreg, range.clone(), found.point)?;
-            let preferred = [self.hint(vreg, found), previous].into_iter().map(|units| units & free).find(|&units| units != 0);
+            let preferred =
+                [self.hint(vreg, found), previous].into_iter().map(|units| units & free).find(|&units| units != 0);
             let unit = self.first_choice(vreg, preferred.unwrap_or(free));
             self.hold(vreg, unit, range);
             previous = 1 << unit;
@@ -36,7 +37,9 @@ impl Allocation<'_> {
     #[inline]
     pub(super) fn free_over(&self, vreg: VReg, range: Range<Point>) -> Units {
         let (class, bank) = (self.class(vreg), self.bank(vreg));
-        class.avoiding(bank.blocked(&bank.busy, class, range.start, range.end) | !bank.open | self.state.values[vreg].barred)
+        class.avoiding(
+            bank.blocked(&bank.busy, class, range.start, range.end) | !bank.open | self.state.values[vreg].barred,
+        )
     }
 
     /// Returns the registers that are free over the range of one use, which are never none.
@@ -63,7 +66,8 @@ impl Allocation<'_> {
     /// `displaced`, other operands of the instruction give up their registers, provided that they have more choice.
     fn best_hole(&self, vreg: VReg, range: Range<Point>, displaced: bool) -> Option<u8> {
         let (class, bank) = (self.class(vreg), self.bank(vreg));
-        let fixed = bank.blocked(&bank.fixed, class, range.start, range.end) | !bank.open | self.state.values[vreg].barred;
+        let fixed =
+            bank.blocked(&bank.fixed, class, range.start, range.end) | !bank.open | self.state.values[vreg].barred;
         let choice = |vreg: VReg| (self.class(vreg).members & !self.state.values[vreg].barred).count_ones();
         let merit_of = |victim: VReg| match self.distance_to_uses(victim, range.clone()) {
             _ if self.state.values[victim].weight.is_infinite() => None,
@@ -72,8 +76,12 @@ impl Allocation<'_> {
         };
         let merit = |unit: u8| {
             let (mut least, mut previous) = (f32::INFINITY, None);
-            for (part, point) in each_unit(class.units(unit)).flat_map(|part| range.clone().map(move |point| (part, point))) {
-                if let Some(victim) = bank.holder(part, point).filter(|&victim| previous.replace(victim) != Some(victim)) {
+            for (part, point) in
+                each_unit(class.units(unit)).flat_map(|part| range.clone().map(move |point| (part, point)))
+            {
+                if let Some(victim) =
+                    bank.holder(part, point).filter(|&victim| previous.replace(victim) != Some(victim))
+                {
                     least = least.min(merit_of(victim)?);
                 }
             }
@@ -98,26 +106,39 @@ impl Allocation<'_> {
     /// How long a hole around a range could be.
     fn distance_to_uses(&self, vreg: VReg, range: Range<Point>) -> Option<f32> {
         let (before, after) = self.uses_around(vreg, range.clone())?;
-        let Range { start, end } = self.numbering.node_at(range.start).in_loop.map_or(0..Point::MAX, |id| self.numbering.loop_points(id));
+        let Range { start, end } =
+            self.numbering.node_at(range.start).in_loop.map_or(0..Point::MAX, |id| self.numbering.loop_points(id));
         let inside = |found: &&Use| (start..end).contains(&found.point);
         let first = || before.get(before.partition_point(|found| found.point < start));
         let ahead = match after.first().filter(inside) {
             Some(next) => (next.point + 2 - range.start) as f32,
-            None => first().filter(|_| end != Point::MAX).map_or(FAR, |first| (end - range.start + first.point - start) as f32),
+            None => first()
+                .filter(|_| end != Point::MAX)
+                .map_or(FAR, |first| (end - range.start + first.point - start) as f32),
         };
-        Some(ahead + 0.25 * before.last().filter(inside).map_or(range.start - start, |last| range.start - last.point) as f32)
+        Some(
+            ahead
+                + 0.25
+                    * before.last().filter(inside).map_or(range.start - start, |last| range.start - last.point) as f32,
+        )
     }
 
     /// Frees a register over a range, and as far to each side as its occupants there have no use.
     fn make_hole(&mut self, vreg: VReg, unit: u8, range: Range<Point>) {
         let node = self.numbering.node_at(range.start);
         let bounds = node.in_loop.map_or(node.start..node.end, |id| self.numbering.loop_points(id));
-        for (part, point) in each_unit(self.class(vreg).units(unit)).flat_map(|part| range.clone().map(move |point| (part, point))) {
+        for (part, point) in
+            each_unit(self.class(vreg).units(unit)).flat_map(|part| range.clone().map(move |point| (part, point)))
+        {
             let Some(victim) = self.bank(vreg).holder(part, point) else { continue };
-            let (low, high) = self.uses_around(victim, range.clone()).map_or((range.start, range.end), |(before, after)| {
-                let low = before.last().map_or(0, |last| last.end());
-                (low.max(bounds.start), after.first().map_or(bounds.end, |&next| self.range_of(next).start.min(bounds.end)))
-            });
+            let (low, high) =
+                self.uses_around(victim, range.clone()).map_or((range.start, range.end), |(before, after)| {
+                    let low = before.last().map_or(0, |last| last.end());
+                    (
+                        low.max(bounds.start),
+                        after.first().map_or(bounds.end, |&next| self.range_of(next).start.min(bounds.end)),
+                    )
+                });
             let is_held = |point: &Point| self.bank(vreg).holder(part, *point) == Some(victim);
             let start = (low..point).rev().take_while(is_held).last().unwrap_or(point);
             let end = (point..high).take_while(is_held).last().unwrap_or(point) + 1;
@@ -134,7 +155,11 @@ impl Allocation<'_> {
             let node = self.numbering.node_at(found.point);
             let Some(id) = node.in_loop.filter(|_| found.reads()) else { continue };
             let points = self.numbering.loop_points(id);
-            let entry = self.numbering.loops.parent(id).map_or(1.0, |outer| self.numbering.frequency(self.numbering.loops.header(outer)));
+            let entry = self
+                .numbering
+                .loops
+                .parent(id)
+                .map_or(1.0, |outer| self.numbering.frequency(self.numbering.loops.header(outer)));
             if points != done && node.frequency * self.state.values[vreg].reload_cost() > 2.0 * MEMORY_COST * entry {
                 self.clear_loop(vreg, id);
                 done = points;
@@ -158,14 +183,18 @@ impl Allocation<'_> {
             return None;
         }
         let idle = each_unit(class.avoiding(fixed | unusable)).filter_map(|unit| {
-            let victim = bank.holder(unit, points.start).filter(|&victim| bank.holder(unit, points.end - 1) == Some(victim))?;
-            let is_idle = self.state.values[victim].weight.is_finite() && self.uses_around(victim, points.clone()).is_some();
+            let victim =
+                bank.holder(unit, points.start).filter(|&victim| bank.holder(unit, points.end - 1) == Some(victim))?;
+            let is_idle =
+                self.state.values[victim].weight.is_finite() && self.uses_around(victim, points.clone()).is_some();
             is_idle.then(|| (self.cost_of_hole(victim).to_bits(), unit, victim))
         });
         let (_, unit, victim) = idle.min()?;
         let mut point = points.start;
         while point < points.end {
-            let held = (point..points.end).take_while(|&point| self.bank(vreg).holder(unit, point) == Some(victim)).count() as Point;
+            let held = (point..points.end)
+                .take_while(|&point| self.bank(vreg).holder(unit, point) == Some(victim))
+                .count() as Point;
             if held > 0 {
                 self.bank_mut(vreg).vacate(victim, 1 << unit, point, point + held);
             }

@@ -6,7 +6,9 @@ use std::collections::BinaryHeap;
 
 use smallvec::SmallVec;
 use spillcheck_mir::cfg::refill;
-use spillcheck_mir::{Block, Class, EntityRef, Inst, Opcode, Operand, Reg, RegFlags, RegOperand, Slot, SlotKind, Traits, VReg};
+use spillcheck_mir::{
+    Block, Class, EntityRef, Inst, Opcode, Operand, Reg, RegFlags, RegOperand, Slot, SlotKind, Traits, VReg,
+};
 
 use super::connect::{Action, Move};
 use super::values::Stage;
@@ -37,7 +39,9 @@ impl Allocation<'_> {
         self.share_slots(&moves);
         let rewriter = &mut self.state.rewriter;
         rewriter.next_uses.clear();
-        rewriter.next_uses.extend(self.state.values.keys().map(|vreg| self.state.liveness.use_indices(vreg).start as u32));
+        rewriter
+            .next_uses
+            .extend(self.state.values.keys().map(|vreg| self.state.liveness.use_indices(vreg).start as u32));
         rewriter.blocks.clear();
         let mut left = &moves[..];
         for node in &self.numbering.nodes {
@@ -49,7 +53,8 @@ impl Allocation<'_> {
                     (here, left) = left.split_at(left.iter().take_while(|entry| entry.gap == point).count());
                     self.emit_moves(here);
                 }
-                if let Some(inst) = self.numbering.inst_at(point).filter(|_| !self.state.is_deleted[point as usize / 2]) {
+                if let Some(inst) = self.numbering.inst_at(point).filter(|_| !self.state.is_deleted[point as usize / 2])
+                {
                     self.rewrite_inst(inst, point);
                 }
             }
@@ -57,7 +62,11 @@ impl Allocation<'_> {
             match node.kind {
                 NodeKind::Head => self.function[node.block].insts.clone_from(insts),
                 NodeKind::Rest => self.function[node.block].insts.extend(insts),
-                NodeKind::Edge(_) => self.state.rewriter.edge_code.extend(insts.iter().map(|&inst| (self.state.rewriter.blocks.len(), inst))),
+                NodeKind::Edge(_) => self
+                    .state
+                    .rewriter
+                    .edge_code
+                    .extend(insts.iter().map(|&inst| (self.state.rewriter.blocks.len(), inst))),
             }
             self.state.rewriter.blocks.push((node.kind == NodeKind::Head).then_some(node.block));
         }
@@ -71,7 +80,11 @@ impl Allocation<'_> {
     fn share_slots(&mut self, moves: &[Move]) {
         let mut spilled = std::mem::take(&mut self.state.vreg_list);
         spilled.clear();
-        spilled.extend(moves.iter().filter_map(|entry| if let Action::Reload { vreg, .. } = entry.action { Some(vreg) } else { None }));
+        spilled.extend(
+            moves
+                .iter()
+                .filter_map(|entry| if let Action::Reload { vreg, .. } = entry.action { Some(vreg) } else { None }),
+        );
         spilled.sort_unstable_by_key(|&vreg| (self.state.liveness.segments(vreg)[0].start, vreg));
         spilled.dedup();
         refill(&mut self.state.rewriter.slots, self.state.values.len(), None);
@@ -79,13 +92,16 @@ impl Allocation<'_> {
         pools.iter_mut().for_each(|pool| pool.1.clear());
         for &vreg in &spilled {
             let (class, segments) = (self.spill_class(vreg), self.state.liveness.segments(vreg));
-            let (bytes, start, end) = (self.target[class].spill_bytes, segments[0].start, segments[segments.len() - 1].end);
+            let (bytes, start, end) =
+                (self.target[class].spill_bytes, segments[0].start, segments[segments.len() - 1].end);
             let pool = pools.iter().position(|pool| pool.0 == bytes).unwrap_or_else(|| {
                 pools.push((bytes, BinaryHeap::new()));
                 pools.len() - 1
             });
             let pool = &mut pools[pool].1;
-            let is_free = |Reverse((free_from, slot)): &Reverse<(Point, Slot)>| *free_from <= start && self.function[*slot].alignment >= self.target[class].spill_alignment.into();
+            let is_free = |Reverse((free_from, slot)): &Reverse<(Point, Slot)>| {
+                *free_from <= start && self.function[*slot].alignment >= self.target[class].spill_alignment.into()
+            };
             let reused = if pool.peek().is_some_and(is_free) { pool.pop().map(|entry| entry.0.1) } else { None };
             let slot = reused.unwrap_or_else(|| self.new_slot(class));
             pool.push(Reverse((end, slot)));
@@ -101,7 +117,11 @@ impl Allocation<'_> {
 
     fn new_slot(&mut self, class: Class) -> Slot {
         self.stats.spill_slots += 1;
-        self.function.new_slot(SlotKind::Spill, self.target[class].spill_bytes.into(), self.target[class].spill_alignment.into())
+        self.function.new_slot(
+            SlotKind::Spill,
+            self.target[class].spill_bytes.into(),
+            self.target[class].spill_alignment.into(),
+        )
     }
 
     fn emit(&mut self, inst: Inst, cost: f32) {
@@ -117,11 +137,20 @@ impl Allocation<'_> {
             }
             match entry.action {
                 Action::Spill { vreg, unit, is_last } => {
-                    self.emit_access(vreg, unit, if is_last { RegFlags::KILLED } else { RegFlags::empty() }, self.state.rewriter.slots[vreg.index()]);
+                    self.emit_access(
+                        vreg,
+                        unit,
+                        if is_last { RegFlags::KILLED } else { RegFlags::empty() },
+                        self.state.rewriter.slots[vreg.index()],
+                    );
                 }
                 Action::Copy { vreg, from, to } => copies.push((vreg, from, to)),
-                Action::Reload { vreg, unit } => self.emit_access(vreg, unit, RegFlags::DEF, self.state.rewriter.slots[vreg.index()]),
-                Action::Recompute(inst) => self.emit(inst, if self.function.has(inst, Traits::META) { 0.0 } else { 1.0 }),
+                Action::Reload { vreg, unit } => {
+                    self.emit_access(vreg, unit, RegFlags::DEF, self.state.rewriter.slots[vreg.index()])
+                }
+                Action::Recompute(inst) => {
+                    self.emit(inst, if self.function.has(inst, Traits::META) { 0.0 } else { 1.0 })
+                }
             }
         }
         self.emit_copies(&mut copies);
@@ -129,7 +158,8 @@ impl Allocation<'_> {
 
     fn emit_access(&mut self, vreg: VReg, unit: u8, flags: RegFlags, slot: Option<Slot>) {
         let reg = self.class(vreg).spilled_register(self.target, unit).into();
-        let (class, value) = (self.spill_class(vreg), RegOperand { reg, sub: None, flags: flags | RegFlags::RENAMABLE });
+        let (class, value) =
+            (self.spill_class(vreg), RegOperand { reg, sub: None, flags: flags | RegFlags::RENAMABLE });
         if let Some(inst) = slot.and_then(|slot| self.function.new_slot_access(class, value, slot)) {
             *(if value.is_def() { &mut self.stats.reloads } else { &mut self.stats.spills }) += 1;
             self.stats.weighted_spills += self.state.rewriter.frequency;
@@ -142,13 +172,18 @@ impl Allocation<'_> {
         let mut parked = SmallVec::<[(VReg, u8, Slot); 2]>::new();
         while !copies.is_empty() {
             let overwrites = |&(vreg, _, to): &(VReg, u8, u8), &(other, from, _): &(VReg, u8, u8)| {
-                vreg != other && self.class(vreg).bank == self.class(other).bank && self.class(vreg).units(to) & self.class(other).units(from) != 0
+                vreg != other
+                    && self.class(vreg).bank == self.class(other).bank
+                    && self.class(vreg).units(to) & self.class(other).units(from) != 0
             };
             let ready = copies.iter().position(|copy| !copies.iter().any(|other| overwrites(copy, other)));
             let (vreg, from, to) = copies.remove(ready.unwrap_or(0));
             if ready.is_some() {
                 let (to, from) = (self.class(vreg).register(to), self.class(vreg).register(from));
-                let operands = [Operand::register(to, RegFlags::DEF | RegFlags::RENAMABLE), Operand::register(from, RegFlags::RENAMABLE | RegFlags::KILLED)];
+                let operands = [
+                    Operand::register(to, RegFlags::DEF | RegFlags::RENAMABLE),
+                    Operand::register(from, RegFlags::RENAMABLE | RegFlags::KILLED),
+                ];
                 let inst = self.function.new_inst(Opcode::COPY, &operands, &[]);
                 self.stats.copies += 1;
                 self.emit(inst, 1.0);
@@ -186,20 +221,31 @@ impl Allocation<'_> {
     /// Debug information follows a value only where that has one register throughout.
     fn rewrite_debug_operands(&mut self, inst: Inst, point: Point) {
         for index in 0..self.function.operands(inst).len() {
-            let Operand::Reg(operand @ RegOperand { reg: Reg::Virt(vreg), .. }) = self.function.operands(inst)[index] else { continue };
+            let Operand::Reg(operand @ RegOperand { reg: Reg::Virt(vreg), .. }) = self.function.operands(inst)[index]
+            else {
+                continue;
+            };
             let unit = self.state.values[vreg].home.filter(|&unit| self.bank(vreg).holder(unit, point) == Some(vreg));
             let reg = unit.and_then(|unit| self.target.part(self.class(vreg).register(unit), operand.sub));
-            self.function.operands_mut(inst)[index] = Operand::register(reg.map_or(Reg::None, Reg::Phys), operand.flags & RegFlags::DEBUG);
+            self.function.operands_mut(inst)[index] =
+                Operand::register(reg.map_or(Reg::None, Reg::Phys), operand.flags & RegFlags::DEBUG);
         }
     }
 
     /// Replaces virtual registers, given each one's unit and whether it is dead after the instruction. Returns false
     /// for a copy that has become needless.
     #[inline]
-    pub(super) fn assign_operands(&mut self, inst: Inst, mut locate: impl FnMut(&mut Self, VReg) -> (u8, bool)) -> bool {
+    pub(super) fn assign_operands(
+        &mut self,
+        inst: Inst,
+        mut locate: impl FnMut(&mut Self, VReg) -> (u8, bool),
+    ) -> bool {
         let mut marks = SmallVec::<[Operand; 2]>::new();
         for index in 0..self.function.operands(inst).len() {
-            let Operand::Reg(operand @ RegOperand { reg: Reg::Virt(vreg), .. }) = self.function.operands(inst)[index] else { continue };
+            let Operand::Reg(operand @ RegOperand { reg: Reg::Virt(vreg), .. }) = self.function.operands(inst)[index]
+            else {
+                continue;
+            };
             let (unit, is_last) = locate(self, vreg);
             let whole = self.class(vreg).register(unit);
             let mut flags = operand.flags - (RegFlags::KILLED | RegFlags::DEAD) | RegFlags::RENAMABLE;
@@ -216,7 +262,11 @@ impl Allocation<'_> {
             self.function.operands_mut(inst)[index] = Operand::register(reg, flags);
         }
         marks.into_iter().for_each(|mark| self.function.push_operand(inst, mark));
-        let (Opcode::COPY, &[Operand::Reg(def), Operand::Reg(source), ref marks @ ..]) = (self.function[inst].opcode, self.function.operands(inst)) else { return true };
+        let (Opcode::COPY, &[Operand::Reg(def), Operand::Reg(source), ref marks @ ..]) =
+            (self.function[inst].opcode, self.function.operands(inst))
+        else {
+            return true;
+        };
         if def.reg == source.reg && marks.is_empty() && source.reads() {
             return false;
         }
@@ -244,9 +294,12 @@ impl Allocation<'_> {
         for &vreg in state.liveness.vregs.iter().filter(|&&vreg| state.values[vreg].stage == Stage::Whole) {
             let value = &state.values[vreg];
             for segment in state.liveness.segments(vreg) {
-                let entered = self.numbering.node_index(segment.start) + usize::from(self.numbering.node_at(segment.start).start < segment.start);
+                let entered = self.numbering.node_index(segment.start)
+                    + usize::from(self.numbering.node_at(segment.start).start < segment.start);
                 let live_in = (entered..nodes.len()).take_while(|&node| nodes[node].start < segment.end);
-                state.live_ins.extend(live_in.filter_map(|node| Some((node as u32, self.banks.class(value.class).register(value.home?)))));
+                state.live_ins.extend(
+                    live_in.filter_map(|node| Some((node as u32, self.banks.class(value.class).register(value.home?)))),
+                );
             }
         }
         let counts = &mut state.index_list;

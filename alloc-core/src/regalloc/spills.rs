@@ -32,14 +32,28 @@ impl Allocation<'_> {
         // The register of a last read is gone by the next gap, and terminators are followed by none.
         for at in link_range.clone() {
             let link = self.state.graphs.links[at];
-            if link.unit.is_none() && self.state.graphs.stops[link.from as usize].kind == StopKind::Read && self.needs_slot(&link) {
+            if link.unit.is_none()
+                && self.state.graphs.stops[link.from as usize].kind == StopKind::Read
+                && self.needs_slot(&link)
+            {
                 self.state.graphs.stops[link.from as usize].side = SPILLED;
             }
         }
         for link in self.state.graphs.links[link_range.clone()].iter().filter(|link| self.needs_slot(link)) {
             let (from, to) = (&self.state.graphs.stops[link.from as usize], &self.state.graphs.stops[link.to as usize]);
-            let scale = if link.is_rigid { 4.0 } else if from.kind == StopKind::Write { DEF_DISCOUNT } else { 1.0 };
-            cut.charge(if link.passage == Passage::Reloaded { SPILLED } else { to.side }, from.side, scale * link.frequency, 0.0);
+            let scale = if link.is_rigid {
+                4.0
+            } else if from.kind == StopKind::Write {
+                DEF_DISCOUNT
+            } else {
+                1.0
+            };
+            cut.charge(
+                if link.passage == Passage::Reloaded { SPILLED } else { to.side },
+                from.side,
+                scale * link.frequency,
+                0.0,
+            );
         }
         cut.solve();
         for stop in &mut self.state.graphs.stops[stop_range] {
@@ -49,8 +63,12 @@ impl Allocation<'_> {
         // Backwards, so that a rigid link is seen before the one that leads to it.
         for at in link_range.rev() {
             let link = self.state.graphs.links[at];
-            let is_spilled_at_end = link.passage == Passage::Reloaded || self.state.graphs.stops[link.to as usize].side == SPILLED;
-            if self.needs_slot(&link) && is_spilled_at_end && self.state.graphs.stops[link.from as usize].side == UNSPILLED {
+            let is_spilled_at_end =
+                link.passage == Passage::Reloaded || self.state.graphs.stops[link.to as usize].side == SPILLED;
+            if self.needs_slot(&link)
+                && is_spilled_at_end
+                && self.state.graphs.stops[link.from as usize].side == UNSPILLED
+            {
                 match link.is_rigid {
                     true => self.state.graphs.stops[link.from as usize].side = SPILLED,
                     false => self.state.graphs.links[at].is_spilled = true,

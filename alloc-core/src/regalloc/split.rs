@@ -108,13 +108,16 @@ impl Allocation<'_> {
     fn choose_regions(&mut self, vreg: VReg) -> f32 {
         let (stop_range, link_range) = self.graph_of(vreg);
         let State { graphs: Graphs { stops, links, .. }, cut, values, .. } = &mut *self.state;
-        let (links, reload, is_recomputed) = (&links[link_range], values[vreg].reload_cost(), values[vreg].is_recomputed);
+        let (links, reload, is_recomputed) =
+            (&links[link_range], values[vreg].reload_cost(), values[vreg].is_recomputed);
         cut.clear();
         for stop in stops[stop_range.clone()].iter_mut().filter(|stop| stop.kind == StopKind::Bundle) {
             stop.side = if stop.free == 0 { IN_MEMORY } else { cut.add_node() };
         }
         let is_def = |link: &Link| stops[link.from as usize].kind == StopKind::Write;
-        let sum = |chosen: &dyn Fn(&Link) -> bool| links.iter().filter(|link| chosen(link)).map(|link| link.frequency).sum::<f32>();
+        let sum = |chosen: &dyn Fn(&Link) -> bool| {
+            links.iter().filter(|link| chosen(link)).map(|link| link.frequency).sum::<f32>()
+        };
         let defs = sum(&is_def);
         // Spills can always be made right after the defs, so together they cost no more than that.
         let spill = if is_recomputed { 0.0 } else { MEMORY_COST * (defs / sum(&Link::is_blocked)).min(1.0) };
@@ -141,22 +144,31 @@ impl Allocation<'_> {
                 dropped_defs += if from.kind == StopKind::Write { link.frequency } else { 0.0 };
             }
         }
-        if is_recomputed { reload * (reloads - dropped_defs).max(0.0) } else { reload * reloads + MEMORY_COST * defs.min(exits) }
+        if is_recomputed {
+            reload * (reloads - dropped_defs).max(0.0)
+        } else {
+            reload * reloads + MEMORY_COST * defs.min(exits)
+        }
     }
 
     /// Leaves the registers that a piece may have in the `free` of its root.
     fn form_pieces(&mut self, vreg: VReg) {
         let (stop_range, link_range) = self.graph_of(vreg);
-        let State { graphs: Graphs { stops, links, .. }, splitter: Buffers { pieces, kept, lodgings, .. }, values, .. } = &mut *self.state;
+        let State {
+            graphs: Graphs { stops, links, .. }, splitter: Buffers { pieces, kept, lodgings, .. }, values, ..
+        } = &mut *self.state;
         let (first, stops) = (stop_range.start as u32, &mut stops[stop_range]);
         let prefers_copies = values[vreg].reload_cost() > 1.0;
         pieces.reset(stops.len());
         lodgings.clear();
         kept.clear();
-        let mut common = stops.iter().filter(|stop| stop.side == IN_REGISTER).fold(Units::MAX, |common, stop| common & stop.free);
+        let mut common =
+            stops.iter().filter(|stop| stop.side == IN_REGISTER).fold(Units::MAX, |common, stop| common & stop.free);
         for at in link_range {
             let link = &links[at];
-            if !link.is_blocked() && [link.from, link.to].iter().all(|&stop| stops[(stop - first) as usize].side == IN_REGISTER) {
+            if !link.is_blocked()
+                && [link.from, link.to].iter().all(|&stop| stops[(stop - first) as usize].side == IN_REGISTER)
+            {
                 kept.push((if link.is_rigid { 0 } else { !link.frequency.to_bits() }, at as u32));
                 common &= link.free_at_start & link.free;
             }
@@ -194,12 +206,15 @@ impl Allocation<'_> {
         let mut buffers = std::mem::take(&mut self.state.splitter);
         buffers.copies.clear();
         for at in stop_range.clone().filter(|_| self.state.values[vreg].has_copies) {
-            let copies = self.state.graphs.stops[at].use_indices().filter(|&index| self.hint(vreg, self.state.liveness.all_uses[index]) != 0);
+            let copies = self.state.graphs.stops[at]
+                .use_indices()
+                .filter(|&index| self.hint(vreg, self.state.liveness.all_uses[index]) != 0);
             buffers.copies.extend(copies.map(|index| (first + buffers.pieces.find(at - first), index)));
         }
         buffers.copies.sort_unstable();
         for copies in buffers.copies.chunk_by(|a, b| a.0 == b.0) {
-            let hint = self.best_hint(vreg, self.state.graphs.stops[copies[0].0].free, copies.iter().map(|copy| copy.1));
+            let hint =
+                self.best_hint(vreg, self.state.graphs.stops[copies[0].0].free, copies.iter().map(|copy| copy.1));
             self.state.graphs.stops[copies[0].0].unit = hint.map(|(unit, _)| unit);
         }
         for at in stop_range {
@@ -226,7 +241,8 @@ impl Allocation<'_> {
         for at in link_range {
             let link = self.state.graphs.links[at];
             let node = &self.numbering.nodes[link.node as usize];
-            let end = |stop: u32| (self.state.graphs.stops[stop as usize].kind, self.state.graphs.stops[stop as usize].unit);
+            let end =
+                |stop: u32| (self.state.graphs.stops[stop as usize].kind, self.state.graphs.stops[stop as usize].unit);
             let (from, to) = (end(link.from), end(link.to));
             if let (StopKind::Bundle, Some(unit)) = from {
                 self.hold(vreg, unit, node.start..node.first_gap);

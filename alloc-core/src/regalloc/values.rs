@@ -73,7 +73,13 @@ pub(super) struct Hold {
 
 impl State {
     /// Computes the intervals, and what is busy in each bank that they need.
-    pub(super) fn prepare(&mut self, function: &Function, numbering: &Numbering, banks: &mut Banks, options: &Options) -> Result<(), PassError> {
+    pub(super) fn prepare(
+        &mut self,
+        function: &Function,
+        numbering: &Numbering,
+        banks: &mut Banks,
+        options: &Options,
+    ) -> Result<(), PassError> {
         refuse_unsupported(function)?;
         self.liveness.find_uses(function, numbering);
         self.values.clear();
@@ -98,7 +104,9 @@ impl State {
                 occupancy.callee_saved = !banks.clobbers(conventions.call_mask, bank).whole;
                 occupancy.activate(bank, banks, (function, numbering, &self.liveness.fixed_points))?;
                 let members = banks.class(class).members & occupancy.usable;
-                let allowed = options.register_limit.map_or(Units::MAX, |limit| first_units(members, occupancy.callee_saved, limit));
+                let allowed = options
+                    .register_limit
+                    .map_or(Units::MAX, |limit| first_units(members, occupancy.callee_saved, limit));
                 occupancy.beyond_limit = if banks.class(class).is_simple { occupancy.usable & !allowed } else { 0 };
                 occupancy.usable &= !occupancy.beyond_limit;
                 occupancy.open &= occupancy.usable;
@@ -120,13 +128,21 @@ impl State {
 /// `limit` of the units, of which a third are callee-saved.
 fn first_units(units: Units, callee_saved: Units, limit: usize) -> Units {
     let saved = each_unit(units & callee_saved).take(limit / 3);
-    saved.chain(each_unit(units & !callee_saved)).chain(each_unit(units & callee_saved).skip(limit / 3)).take(limit).fold(0, |all, unit| all | 1 << unit)
+    saved
+        .chain(each_unit(units & !callee_saved))
+        .chain(each_unit(units & callee_saved).skip(limit / 3))
+        .take(limit)
+        .fold(0, |all, unit| all | 1 << unit)
 }
 
 fn refuse_unsupported(function: &Function) -> Result<(), PassError> {
     for inst in function.code() {
         let construct = match function[inst].opcode {
-            Opcode::PHI | Opcode::INSERT_SUBREG | Opcode::EXTRACT_SUBREG | Opcode::SUBREG_TO_REG | Opcode::REG_SEQUENCE => {
+            Opcode::PHI
+            | Opcode::INSERT_SUBREG
+            | Opcode::EXTRACT_SUBREG
+            | Opcode::SUBREG_TO_REG
+            | Opcode::REG_SEQUENCE => {
                 format!("`{}` in code that has left SSA form", function.opcode(inst).name)
             }
             _ if function[inst].flags.contains(InstFlags::BUNDLED) => "allocating registers in a bundle".to_owned(),
@@ -167,7 +183,8 @@ impl Allocation<'_> {
         if let Some(recipe) = value.recipe.filter(|recipe| recipe.length <= self.options.remat_depth) {
             let cost = recipe.cost * reads;
             value.is_recomputed = cost <= value.spill_cost + recipe.cost * writes;
-            value.spill_cost = if value.is_recomputed { (cost - recipe.cost * writes).max(0.1 * cost) } else { value.spill_cost };
+            value.spill_cost =
+                if value.is_recomputed { (cost - recipe.cost * writes).max(0.1 * cost) } else { value.spill_cost };
         }
         value.weight = if can_split { value.spill_cost / (length as f32 + LENGTH_BIAS) } else { f32::INFINITY };
         (value.length, value.has_copies, value.has_fixed_hint) = (length, has_copies, has_fixed_hint);
@@ -209,7 +226,9 @@ impl Allocation<'_> {
     pub(super) fn busy_during(&self, vreg: VReg) -> Units {
         let (class, bank) = (self.class(vreg), self.bank(vreg));
         let segments = self.state.liveness.segments(vreg).iter();
-        segments.fold(self.state.values[vreg].barred, |busy, segment| busy | bank.blocked(&bank.busy, class, segment.start, segment.end))
+        segments.fold(self.state.values[vreg].barred, |busy, segment| {
+            busy | bank.blocked(&bank.busy, class, segment.start, segment.end)
+        })
     }
 
     #[inline]
@@ -218,7 +237,10 @@ impl Allocation<'_> {
         let State { liveness, occupancy, values, .. } = &mut *self.state;
         let bank = &mut occupancy[class.bank];
         bank.open |= class.units(unit);
-        liveness.segments(vreg).iter().for_each(|segment| bank.occupy(vreg, class.units(unit), segment.start, segment.end));
+        liveness
+            .segments(vreg)
+            .iter()
+            .for_each(|segment| bank.occupy(vreg, class.units(unit), segment.start, segment.end));
         (values[vreg].stage, values[vreg].home) = (Stage::Whole, Some(unit));
     }
 
@@ -241,7 +263,10 @@ impl Allocation<'_> {
         let State { liveness, occupancy, values, holds, .. } = &mut *self.state;
         let (bank, value) = (&mut occupancy[class.bank], &mut values[vreg]);
         if let Some(unit) = value.home.take() {
-            liveness.segments(vreg).iter().for_each(|segment| bank.vacate(vreg, class.units(unit), segment.start, segment.end));
+            liveness
+                .segments(vreg)
+                .iter()
+                .for_each(|segment| bank.vacate(vreg, class.units(unit), segment.start, segment.end));
         }
         while let Some(hold) = value.last_hold.map(|last| holds[last as usize]) {
             bank.vacate(vreg, class.units(hold.unit), hold.start, hold.end);
@@ -259,6 +284,10 @@ impl Allocation<'_> {
 
     pub(super) fn out_of_registers(&self, vreg: VReg, point: Point) -> PassError {
         let inst = self.numbering.inst_at(point).unwrap_or(spillcheck_mir::Inst::new(0));
-        PassError::OutOfRegisters { class: self.target[self.function[vreg].class].name, opcode: self.function.opcode(inst).name, inst }
+        PassError::OutOfRegisters {
+            class: self.target[self.function[vreg].class].name,
+            opcode: self.function.opcode(inst).name,
+            inst,
+        }
     }
 }

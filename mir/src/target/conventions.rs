@@ -54,6 +54,8 @@ pub struct Conventions {
     pub call_mask: Mask,
     /// An unconditional branch, whose one explicit operand is the block.
     pub jump: Opcode,
+    /// How many callee-saved registers one instruction of the prologue saves.
+    pub saved_at_once: u8,
     /// Cells that every call preserves, whatever its mask and its operands say.
     pub survive_calls: CellSet,
     reserved: CellSet,
@@ -82,6 +84,7 @@ impl Conventions {
             results: Vec::new(),
             call_mask: Mask::new(0),
             jump: Opcode::new(0),
+            saved_at_once: 1,
             survive_calls: CellSet::default(),
             reserved: CellSet::default(),
             reserved_if: Vec::new(),
@@ -139,6 +142,7 @@ impl Target {
         match words[..] {
             ["narrow-write", "zeroes"] => self.conventions.narrow_write = NarrowWrite::Zeroes,
             ["narrow-write", "carries"] => self.conventions.narrow_write = NarrowWrite::Carries,
+            ["saves-in-pairs"] => self.conventions.saved_at_once = 2,
             ["stack-pointer", name] => self.conventions.stack_pointer = known(self.register(name), name)?,
             ["link-register", name] => self.conventions.link_register = known(self.register(name), name)?,
             ["pointer-class", name] => self.conventions.pointer_class = known(self.class(name), name)?,
