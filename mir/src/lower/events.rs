@@ -97,8 +97,8 @@ impl Emitter<'_> {
                 Operand::Text(text) if text.as_str().starts_with(['!', '<']) => continue,
                 Operand::Text(text) => self.constant(Constant::Text(text)),
             };
-            let index = if matches!(operand, Operand::Mask(_)) { u16::MAX } else { index as u16 };
-            self.program.ports.push(Port { cell: constant, bits: 64, label: Label::Operand { index, lane: 0 } });
+            let label = if let Operand::Mask(_) = operand { Label::MASK } else { Label::Operand { index: index as u16, lane: 0 } };
+            self.program.ports.push(Port { cell: constant, bits: 64, label });
         }
         if leaves {
             self.add_fixed_input(conventions.stack_pointer, first);

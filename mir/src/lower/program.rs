@@ -178,8 +178,13 @@ pub enum Label {
     Operand { index: u16, lane: u8 },
     /// One cell of a physical register that the opcode or the calling convention fixes.
     Fixed(Cell),
-    /// Whether a call unwinds to the landing pad of its block.
+    /// Whether a call unwinds to the landing pad of its block, or an opaque branch is taken.
     Unwinds,
+}
+
+impl Label {
+    /// The number of a call's mask, wherever that stands among the operands.
+    pub const MASK: Label = Label::Operand { index: u16::MAX, lane: 0 };
 }
 
 #[derive(Clone, Debug)]
