@@ -100,7 +100,8 @@ impl AddressSpace {
                     Some(partner) => self.slots[0][partner.index()],
                     None if data.is_fixed => self.incoming().wrapping_add(data.offset as u64),
                     None => {
-                        let start = self.objects.last().map_or(self.zone(OBJECTS), |last| last.1).next_multiple_of(GAP) + GAP;
+                        let start =
+                            self.objects.last().map_or(self.zone(OBJECTS), |last| last.1).next_multiple_of(GAP) + GAP;
                         self.objects.push((start, start + data.size.clamp(1, LARGEST_OBJECT)));
                         start
                     }
@@ -111,7 +112,9 @@ impl AddressSpace {
 
     fn place_taken_blocks(&mut self, functions: [&Function; 2]) {
         for (side, function) in functions.into_iter().enumerate() {
-            for (block, name) in function.layout.iter().filter_map(|&block| Some((block, function[block].address_taken?))) {
+            for (block, name) in
+                function.layout.iter().filter_map(|&block| Some((block, function[block].address_taken?)))
+            {
                 let next = self.zone(CODE) + 4 * self.labels.len() as u64;
                 let index = (*self.symbols.entry(Object::Block(name)).or_insert(next) - self.zone(CODE)) as usize / 4;
                 self.labels.resize(self.labels.len().max(index + 1), [None; 2]);
@@ -182,7 +185,11 @@ impl AddressSpace {
             let global = if let Object::Named(name) = object { before.global(name) } else { None };
             let is_constant = matches!(object, Object::Pool(_)) || global.is_some_and(|global| global.is_constant);
             let next = if is_constant { &mut self.next_constant } else { &mut self.next_global };
-            place(next, global.and_then(|global| global.size).unwrap_or(GAP), global.map_or(1, |global| global.alignment))
+            place(
+                next,
+                global.and_then(|global| global.size).unwrap_or(GAP),
+                global.map_or(1, |global| global.alignment),
+            )
         })
     }
 
@@ -198,7 +205,8 @@ impl AddressSpace {
     /// other address stands for one of the blocks whose address is taken, the same one on both sides.
     pub fn block_at(&self, address: u64, side: Side) -> Option<Block> {
         let offset = address.wrapping_sub(self.zone(CODE));
-        let known = usize::try_from(offset / 4).ok().filter(|&index| offset.is_multiple_of(4) && index < self.labels.len());
+        let known =
+            usize::try_from(offset / 4).ok().filter(|&index| offset.is_multiple_of(4) && index < self.labels.len());
         let index = known.or_else(|| (mix(address, 0) as usize).checked_rem(self.taken_labels))?;
         self.labels[index][side as usize]
     }

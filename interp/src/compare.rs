@@ -105,9 +105,15 @@ impl Session<'_> {
         };
         let after = self.last_run(Side::After);
         let stopped_early = difference.agreed == after.observations.len();
-        if after.has_guessed && (self.is_undefined(&difference) && !was_undefined || stopped_early && after.ending == Ending::NeverReturns) {
+        if after.has_guessed
+            && (self.is_undefined(&difference) && !was_undefined
+                || stopped_early && after.ending == Ending::NeverReturns)
+        {
             Comparison::DoesNotCount(Excuse::Guess)
-        } else if stopped_early && matches!(after.ending, Ending::Fault(_)) && facts::excuse_fault(before, self.code(Side::After), after.last_op) {
+        } else if stopped_early
+            && matches!(after.ending, Ending::Fault(_))
+            && facts::excuse_fault(before, self.code(Side::After), after.last_op)
+        {
             Comparison::DoesNotCount(Excuse::BrokenFact)
         } else {
             Comparison::Differs(difference)
@@ -128,7 +134,8 @@ impl Session<'_> {
     fn first_difference(&self, input: &Input) -> Comparison {
         let [before, after] = &self.machine.runs;
         let differs = |agreed: usize, mismatch| {
-            let ops = [before, after].map(|run| run.observations.get(agreed).map_or(run.last_op, |observation| observation.op));
+            let ops = [before, after]
+                .map(|run| run.observations.get(agreed).map_or(run.last_op, |observation| observation.op));
             Comparison::Differs(Difference { mismatch, agreed, ops })
         };
         let mut views = Views::default();
@@ -145,7 +152,9 @@ impl Session<'_> {
             }
         }
         let (expected, made) = (before.observations.len(), after.observations.len());
-        if before.ending == Ending::NeverReturns && made >= expected || (before.ending, expected) == (after.ending, made) {
+        if before.ending == Ending::NeverReturns && made >= expected
+            || (before.ending, expected) == (after.ending, made)
+        {
             Comparison::Same
         } else if after.ending == Ending::StepLimit && made <= expected {
             Comparison::DoesNotCount(Excuse::SlowAfter)

@@ -22,7 +22,9 @@ pub fn show_bits(bits: Bits) -> String {
         return "undefined".to_owned();
     }
     let digits = (64 - (bits.value | bits.undefined).leading_zeros()).div_ceil(4);
-    let digit = |at: u32| char::from_digit((bits.value >> (4 * at) & 15) as u32, 16).filter(|_| bits.undefined >> (4 * at) & 15 == 0);
+    let digit = |at: u32| {
+        char::from_digit((bits.value >> (4 * at) & 15) as u32, 16).filter(|_| bits.undefined >> (4 * at) & 15 == 0)
+    };
     "0x".chars().chain((0..digits).rev().map(|at| digit(at).unwrap_or('?'))).collect()
 }
 
@@ -33,12 +35,16 @@ impl Session<'_> {
             let index = difference.agreed;
             let pick = |expected, held| if side == Side::Before { expected } else { held };
             match difference.mismatch {
-                Mismatch::Value { label, expected, held } => self.observation(side, index, Some((label, pick(expected, held)))),
+                Mismatch::Value { label, expected, held } => {
+                    self.observation(side, index, Some((label, pick(expected, held))))
+                }
                 Mismatch::Memory { address, expected, held } => {
                     let wrong = ((expected.value ^ held.value) | held.undefined) & !expected.undefined;
                     format!("{} with {}", self.action(side, index), self.bytes(address, pick(expected, held), wrong))
                 }
-                Mismatch::Behaviour if index < self.last_run(side).observations.len() => self.observation(side, index, None),
+                Mismatch::Behaviour if index < self.last_run(side).observations.len() => {
+                    self.observation(side, index, None)
+                }
                 Mismatch::Behaviour => self.outcome(side),
             }
         };
@@ -89,14 +95,24 @@ impl Session<'_> {
         let conventions = &code.function.target.conventions;
         let values: Vec<_> = match only {
             Some(value) => vec![value],
-            None => self.observed(side, index).filter(|value| matches!(value.0, Label::Fixed(cell) if !conventions.survive_calls.contains(cell))).collect(),
+            None => self
+                .observed(side, index)
+                .filter(|value| matches!(value.0, Label::Fixed(cell) if !conventions.survive_calls.contains(cell)))
+                .collect(),
         };
         let named = |&(label, bits): &(Label, Bits)| {
             let name = match (label, code.program.origins[op]) {
                 (Label::Fixed(cell), Some(inst)) => {
-                    let mut registers = code.function.registers(inst).filter(|operand| !operand.is_def()).filter_map(|operand| operand.reg.phys());
+                    let mut registers = code
+                        .function
+                        .registers(inst)
+                        .filter(|operand| !operand.is_def())
+                        .filter_map(|operand| operand.reg.phys());
                     let register = registers.find(|&reg| code.function.target[reg].cells.contains(cell));
-                    format!("${}", code.function.target[register.unwrap_or(code.function.target.cell_register(cell))].name)
+                    format!(
+                        "${}",
+                        code.function.target[register.unwrap_or(code.function.target.cell_register(cell))].name
+                    )
                 }
                 (Label::Operand { index, .. }, _) => format!("operand {index}"),
                 _ => "a value".to_owned(),
@@ -105,7 +121,16 @@ impl Session<'_> {
         };
         let values = values.iter().map(named).collect::<Vec<_>>().join(", ");
         let is_return = code.program.events[event].kind == EventKind::Exit && action == "returns";
-        format!("{action}{}{values}", if values.is_empty() { "" } else if is_return { " " } else { " with " })
+        format!(
+            "{action}{}{values}",
+            if values.is_empty() {
+                ""
+            } else if is_return {
+                " "
+            } else {
+                " with "
+            }
+        )
     }
 
     fn action(&self, side: Side, index: usize) -> String {
@@ -113,13 +138,21 @@ impl Session<'_> {
         let observation = &run.observations[index];
         let values = &run.values[observation.values.clone()];
         match (code.program.ops[observation.op], code.program.origins[observation.op], values) {
-            (Op::Load { bytes, .. }, _, [address]) => format!("makes an ordered load of {bytes} bytes at {}", self.address(address.value)),
+            (Op::Load { bytes, .. }, _, [address]) => {
+                format!("makes an ordered load of {bytes} bytes at {}", self.address(address.value))
+            }
             (Op::Store { bytes, .. }, _, &[address, value]) => {
-                format!("makes an ordered store of {} ({bytes} bytes) at {}", show_bits(value), self.address(address.value))
+                format!(
+                    "makes an ordered store of {} ({bytes} bytes) at {}",
+                    show_bits(value),
+                    self.address(address.value)
+                )
             }
             (_, Some(inst), _) if code.function.has(inst, Traits::CALL) => {
                 let callee = code.function.operands(inst).iter().find(|operand| matches!(operand, Operand::Symbol(_)));
-                callee.map_or("makes an indirect call".to_owned(), |callee| format!("calls {}", code.function.show_operand(callee)))
+                callee.map_or("makes an indirect call".to_owned(), |callee| {
+                    format!("calls {}", code.function.show_operand(callee))
+                })
             }
             _ => "returns".to_owned(),
         }
@@ -128,8 +161,18 @@ impl Session<'_> {
     /// The bytes of a word from the first to the last that has a bit of `marked`.
     fn bytes(&self, address: u64, word: Bits, marked: u64) -> String {
         let (first, last) = (marked.trailing_zeros() / 8, (63 - marked.leading_zeros()) / 8);
-        let byte = |at: u32| if (word.undefined >> (8 * at)) as u8 == 0 { format!("{:02x}", (word.value >> (8 * at)) as u8) } else { "??".into() };
-        format!("[{}] = {}", self.address(address + u64::from(first)), (first..=last).map(byte).collect::<Vec<_>>().join(" "))
+        let byte = |at: u32| {
+            if (word.undefined >> (8 * at)) as u8 == 0 {
+                format!("{:02x}", (word.value >> (8 * at)) as u8)
+            } else {
+                "??".into()
+            }
+        };
+        format!(
+            "[{}] = {}",
+            self.address(address + u64::from(first)),
+            (first..=last).map(byte).collect::<Vec<_>>().join(" ")
+        )
     }
 
     fn address(&self, address: u64) -> String {

@@ -37,7 +37,9 @@ impl Cells {
                 Op::Load { base, offset, .. } => [base, offset].into_iter().for_each(&mut note),
                 Op::Store { value, base, offset, .. } => [value, base, offset].into_iter().for_each(&mut note),
                 Op::Event(event) => program.inputs(event).iter().for_each(|port| note(port.cell)),
-                Op::TrapIf { condition: cell } | Op::Branch { condition: cell, .. } | Op::Indirect { address: cell, .. } => note(cell),
+                Op::TrapIf { condition: cell }
+                | Op::Branch { condition: cell, .. }
+                | Op::Indirect { address: cell, .. } => note(cell),
                 Op::Jump(_) | Op::Unreachable => {}
             }
         }
@@ -103,7 +105,8 @@ impl<W: Watcher> Executor<'_, W> {
         self.memory.start(self.space, self.input, self.side == Side::Before);
         self.cells.values[program.temporaries.end as usize..program.first_constant as usize].fill(Bits::UNDEFINED);
         for cell in self.cells.read.iter() {
-            self.cells.values[cell.index()] = Bits::known(plausible(mix(self.input.seed, cell.index() as u64)) & self.space.mask);
+            self.cells.values[cell.index()] =
+                Bits::known(plausible(mix(self.input.seed, cell.index() as u64)) & self.space.mask);
         }
         let stack_pointer = (target.conventions.stack_pointer, self.space.stack_pointer());
         for &(register, value) in [stack_pointer].iter().chain(&self.input.registers) {
@@ -120,7 +123,11 @@ impl<W: Watcher> Executor<'_, W> {
                     let values = &mut self.cells.values[..];
                     let args = [values[args[0].index()], values[args[1].index()], values[args[2].index()]];
                     let mut result = operator.apply(width, args);
-                    if W::IS_ACTIVE && self.is_strict && self.side == Side::Before && facts::breaks_its_flags(self.code, *at, args) {
+                    if W::IS_ACTIVE
+                        && self.is_strict
+                        && self.side == Side::Before
+                        && facts::breaks_its_flags(self.code, *at, args)
+                    {
                         result = Bits::UNDEFINED;
                     }
                     values[dst.index()] = result;
@@ -130,7 +137,9 @@ impl<W: Watcher> Executor<'_, W> {
                     let result = self.load(*at, bytes, ordered, [base, offset])?;
                     self.cells.values[dst.index()] = result;
                 }
-                Op::Store { bytes, ordered, value, base, offset } => self.store(*at, bytes, ordered, [base, offset, value])?,
+                Op::Store { bytes, ordered, value, base, offset } => {
+                    self.store(*at, bytes, ordered, [base, offset, value])?
+                }
                 Op::Event(event) => self.event(*at, event)?,
                 Op::TrapIf { condition } => {
                     if self.decide(*at, condition, 1)? != 0 {
@@ -251,7 +260,8 @@ impl<W: Watcher> Executor<'_, W> {
     fn cannot_return(&self, block_start: usize, end: usize) -> bool {
         let program = self.code.program;
         let may_stay_away = |event: EventId| matches!(program.events[event].kind, EventKind::Call | EventKind::Ordered);
-        program.origins[end].is_none() && program.ops[block_start..end].iter().any(|op| matches!(*op, Op::Event(event) if may_stay_away(event)))
+        program.origins[end].is_none()
+            && program.ops[block_start..end].iter().any(|op| matches!(*op, Op::Event(event) if may_stay_away(event)))
     }
 
     fn event(&mut self, op: usize, id: EventId) -> Result<(), Ending> {
@@ -291,8 +301,13 @@ impl<W: Watcher> Executor<'_, W> {
                 Label::Unwinds => random.is_multiple_of(4).into(),
                 Label::Operand { .. } => random,
                 Label::Fixed(cell) => {
-                    let given = self.input.results.iter().find(|given| given.call == call && target[given.register].cells.contains(cell));
-                    let chosen = || self.watcher.choose(op, Source::Result { call, register: target.cell_register(cell) });
+                    let given = self
+                        .input
+                        .results
+                        .iter()
+                        .find(|given| given.call == call && target[given.register].cells.contains(cell));
+                    let chosen =
+                        || self.watcher.choose(op, Source::Result { call, register: target.cell_register(cell) });
                     given.map(|given| given.value).or_else(chosen).unwrap_or_else(|| plausible(random))
                 }
             };
@@ -302,7 +317,7 @@ impl<W: Watcher> Executor<'_, W> {
 
     /// Makes up the results of an unmodelled instruction, as a function of its inputs.
     fn guess(&mut self, op: usize, id: EventId) {
-        let Lowered { function, program } = self.code;
+        let program = self.code.program;
         let event = &program.events[id];
         let (mut hash, mut is_defined) = (event.opcode.index() as u64, !self.is_strict);
         for port in program.inputs(id) {
@@ -317,7 +332,11 @@ impl<W: Watcher> Executor<'_, W> {
         }
         self.clobber(id);
         for port in program.outputs(id) {
-            self.output(op, port, if is_defined { Bits::known(mix(hash, label_number(port.label))) } else { Bits::UNDEFINED });
+            self.output(
+                op,
+                port,
+                if is_defined { Bits::known(mix(hash, label_number(port.label))) } else { Bits::UNDEFINED },
+            );
         }
     }
 
@@ -326,7 +345,8 @@ impl<W: Watcher> Executor<'_, W> {
         const ASM_STORES: u64 = 16;
         let opcode = self.code.program.events[id].opcode;
         let asm_flags = self.code.program.inputs(id).get(1).filter(|_| opcode == Opcode::INLINEASM);
-        self.code.function.target[opcode].traits.contains(Traits::STORE) || asm_flags.is_some_and(|port| self.read(port.cell).value & ASM_STORES != 0)
+        self.code.function.target[opcode].traits.contains(Traits::STORE)
+            || asm_flags.is_some_and(|port| self.read(port.cell).value & ASM_STORES != 0)
     }
 
     fn clobber(&mut self, event: EventId) {

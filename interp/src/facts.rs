@@ -28,7 +28,9 @@ fn touches<'a>(code: Lowered<'a>, trace: &'a Trace) -> impl Iterator<Item = (u64
         let visit = trace.edges.partition_point(|edge| edge.0 <= at);
         Some((step.address(), bytes, Touch { inst: code.program.origins[step.op]?, is_store, visit }))
     });
-    accesses.flat_map(move |(address, bytes, touch)| (0..bytes).map(move |at| (address.wrapping_add(at.into()) & mask, touch)))
+    accesses.flat_map(move |(address, bytes, touch)| {
+        (0..bytes).map(move |at| (address.wrapping_add(at.into()) & mask, touch))
+    })
 }
 
 fn is_invariant(function: &Function, touch: Touch) -> bool {
@@ -60,7 +62,9 @@ pub(crate) fn hold(code: Lowered, trace: &Trace) -> bool {
 }
 
 fn stated_apart(function: &Function, [first, second]: [Touch; 2], at_once: bool) -> bool {
-    let apart = |a: &MemOperand, b| if at_once { function.stated_apart_at_once(a, b) } else { function.stated_apart(a, b) }.is_some();
+    let apart = |a: &MemOperand, b| {
+        if at_once { function.stated_apart_at_once(a, b) } else { function.stated_apart(a, b) }.is_some()
+    };
     let (these, those) = (function.memory(first.inst), function.memory(second.inst));
     let all_apart = !these.is_empty() && !those.is_empty() && these.iter().all(|a| those.iter().all(|b| apart(a, b)));
     all_apart || is_invariant(function, first) || is_invariant(function, second)
@@ -79,7 +83,9 @@ pub(crate) fn excuse_fault(before: Lowered, after: Lowered, op: usize) -> bool {
 /// Whether an operation is the arithmetic of an instruction whose `nsw`, `nuw` or `exact` flag these arguments break.
 pub(crate) fn breaks_its_flags(code: Lowered, op: usize, [a, b, _]: [Bits; 3]) -> bool {
     use Operator::*;
-    let (Op::Compute { operator, width, .. }, Some(inst)) = (code.program.ops[op], code.program.origins[op]) else { return false };
+    let (Op::Compute { operator, width, .. }, Some(inst)) = (code.program.ops[op], code.program.origins[op]) else {
+        return false;
+    };
     let flags = code.function[inst].flags;
     if !flags.intersects(InstFlags::NSW | InstFlags::NUW | InstFlags::EXACT) {
         return false;
@@ -96,7 +102,8 @@ pub(crate) fn breaks_its_flags(code: Lowered, op: usize, [a, b, _]: [Bits; 3]) -
     let result = operator.value(width, [x, y, 0]);
     match operator {
         Add | Sub | Mul | ShiftLeft => {
-            flags.contains(InstFlags::NSW) && exact_result(signed_x, signed_y) != Some(sign_extend(result, width).into())
+            flags.contains(InstFlags::NSW)
+                && exact_result(signed_x, signed_y) != Some(sign_extend(result, width).into())
                 || flags.contains(InstFlags::NUW) && exact_result(x.into(), y.into()) != Some(result.into())
         }
         ShiftRight | ShiftRightSigned => flags.contains(InstFlags::EXACT) && u64::from(x.trailing_zeros()) < y,

@@ -23,7 +23,9 @@ pub(crate) struct Written {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Viewer {
     /// It sees all but the stack objects that have not escaped, and the frame if that holds only its arguments.
-    Callee { sees_frame: bool },
+    Callee {
+        sees_frame: bool,
+    },
     TailCallee,
     Caller,
 }
@@ -80,8 +82,10 @@ impl Memory {
         (0..bytes.into()).map(|at| address.wrapping_add(at)).all(|address| {
             let (word, mask) = (address & !7, 0xff << (8 * (address & 7)));
             let unwritten = self.unwritten(space, word, space.region(word, self.seed));
-            let is_stored = self.words.get(&word).is_some_and(|stored| stored.bits.masked(mask) != unwritten.masked(mask));
-            let is_given = self.given.get(&word).is_some_and(|given| given.1 & mask != 0) || space.tables.contains_key(&word);
+            let is_stored =
+                self.words.get(&word).is_some_and(|stored| stored.bits.masked(mask) != unwritten.masked(mask));
+            let is_given =
+                self.given.get(&word).is_some_and(|given| given.1 & mask != 0) || space.tables.contains_key(&word);
             unwritten.undefined == 0 && !is_stored && !is_given
         })
     }
@@ -104,7 +108,9 @@ impl Memory {
                 None => 0,
             },
             _ if self.is_unknown => return Bits::UNDEFINED,
-            Region::Object(object) if self.escapes[object] >= self.calls || self.overwrites == 0 => return Bits::UNDEFINED,
+            Region::Object(object) if self.escapes[object] >= self.calls || self.overwrites == 0 => {
+                return Bits::UNDEFINED;
+            }
             Region::Frame | Region::Incoming => 0,
             _ if self.pinned.contains(&address) => 0,
             _ => self.overwrites,
@@ -161,7 +167,8 @@ impl Memory {
         let word = match self.words.get_mut(&address) {
             Some(word) => word,
             None => {
-                let region = Some(space.region(address, self.seed)).filter(|region| !matches!(region, Region::Unmapped | Region::Constants))?;
+                let region = Some(space.region(address, self.seed))
+                    .filter(|region| !matches!(region, Region::Unmapped | Region::Constants))?;
                 let bits = self.unwritten(space, address, region);
                 self.words.entry(address).or_insert(Word { bits, is_unseen: false })
             }

@@ -67,6 +67,10 @@ impl Run {
     pub(crate) fn observe(&mut self, op: usize) {
         let (values, written) = self.observations.last().map_or((0, 0), |last| (last.values.end, last.written.end));
         self.observes_undefined |= self.values[values..].iter().any(|bits| bits.undefined != 0);
-        self.observations.push(Observation { op, values: values..self.values.len(), written: written..self.written.len() });
+        self.observations.push(Observation {
+            op,
+            values: values..self.values.len(),
+            written: written..self.written.len(),
+        });
     }
 }

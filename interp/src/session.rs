@@ -26,7 +26,13 @@ pub struct Machine {
 
 impl Default for Machine {
     fn default() -> Self {
-        Machine { step_limit: 100_000, space: Default::default(), memory: Default::default(), runs: Default::default(), cells: Default::default() }
+        Machine {
+            step_limit: 100_000,
+            space: Default::default(),
+            memory: Default::default(),
+            runs: Default::default(),
+            cells: Default::default(),
+        }
     }
 }
 
@@ -95,7 +101,14 @@ impl<'a> Session<'a> {
         run.values[observation.values.clone()].iter().enumerate().map(move |(at, &bits)| (label(at), bits))
     }
 
-    pub(crate) fn execute(&mut self, side: Side, input: &Input, watcher: &mut impl Watcher, step_limit: u64, is_strict: bool) {
+    pub(crate) fn execute(
+        &mut self,
+        side: Side,
+        input: &Input,
+        watcher: &mut impl Watcher,
+        step_limit: u64,
+        is_strict: bool,
+    ) {
         let Machine { space, memory, runs, cells, .. } = &mut *self.machine;
         let (code, cells, run) = (self.code[side as usize], &mut cells[side as usize], &mut runs[side as usize]);
         Executor { code, side, input, space, cells, memory, run, watcher, step_limit, is_strict }.execute();

@@ -102,7 +102,8 @@ impl Trace {
     }
 
     pub fn lines(&self, code: Lowered) -> Vec<TraceLine> {
-        let (mut edges, mut outputs, mut moved) = (self.edges.iter().peekable(), self.outputs.iter().peekable(), self.moved.iter());
+        let (mut edges, mut outputs, mut moved) =
+            (self.edges.iter().peekable(), self.outputs.iter().peekable(), self.moved.iter());
         let mut lines = Vec::new();
         let mut line = TraceLine { block: code.function.layout[0], inst: None, effects: String::new() };
         for (at, step) in self.steps.iter().enumerate() {
@@ -117,7 +118,11 @@ impl Trace {
             if let Some(&(_, edge)) = edges.next_if(|edge| edge.0 == at + 1) {
                 let next = TraceLine { block: code.program.edges[edge].to, inst: None, effects: String::new() };
                 lines.push(std::mem::replace(&mut line, next));
-                code.program.moves(edge).iter().zip(&mut moved).for_each(|(each, &value)| line.add_write(code, each.dst, value));
+                code.program
+                    .moves(edge)
+                    .iter()
+                    .zip(&mut moved)
+                    .for_each(|(each, &value)| line.add_write(code, each.dst, value));
             }
         }
         lines.push(line);
@@ -135,7 +140,9 @@ impl TraceLine {
                 self.add_write(code, dst, step.result);
             }
             Op::Store { .. } => self.add(format_args!("[{address:#x}] = {}", show_bits(step.result))),
-            Op::Branch { .. } => self.add(format_args!("{}", if step.result.value != 0 { "taken" } else { "not taken" })),
+            Op::Branch { .. } => {
+                self.add(format_args!("{}", if step.result.value != 0 { "taken" } else { "not taken" }))
+            }
             _ => {}
         }
     }
@@ -146,8 +153,13 @@ impl TraceLine {
             Owner::None => return,
             // Most instructions with a `dead` def of a scratch register write nothing else of interest to it.
             Owner::Phys(_) if value == Bits::UNDEFINED => return,
-            Owner::Phys(reg) => (function.show_reg(Reg::Phys(reg)).to_string(), function.target[reg].shape.lanes[0].bits),
-            Owner::Virt(reg) => (function.show_reg(Reg::Virt(reg)).to_string(), function.target[function[reg].class].shape.lanes[0].bits),
+            Owner::Phys(reg) => {
+                (function.show_reg(Reg::Phys(reg)).to_string(), function.target[reg].shape.lanes[0].bits)
+            }
+            Owner::Virt(reg) => (
+                function.show_reg(Reg::Virt(reg)).to_string(),
+                function.target[function[reg].class].shape.lanes[0].bits,
+            ),
             Owner::Spill(slot) => (function.show_slot(slot).to_string(), function.target.pointer_bits),
         };
         self.add(format_args!("{name} = {}", show_bits(value.masked(low_bits(bits)))));

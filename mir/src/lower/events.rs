@@ -97,7 +97,11 @@ impl Emitter<'_> {
                 Operand::Text(text) if text.as_str().starts_with(['!', '<']) => continue,
                 Operand::Text(text) => self.constant(Constant::Text(text)),
             };
-            let label = if let Operand::Mask(_) = operand { Label::MASK } else { Label::Operand { index: index as u16, lane: 0 } };
+            let label = if let Operand::Mask(_) = operand {
+                Label::MASK
+            } else {
+                Label::Operand { index: index as u16, lane: 0 }
+            };
             self.program.ports.push(Port { cell: constant, bits: 64, label });
         }
         if leaves {
