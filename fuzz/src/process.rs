@@ -71,8 +71,8 @@ pub fn run(command: &mut Command, stdin: &[u8], timeout: Duration) -> io::Result
     let (stdout, stderr) = (drain(child.stdout.take()), drain(child.stderr.take()));
     let exit = in_background(move || child.wait());
     let status = exit.recv_timeout(timeout);
-    let guard: Vec<_> = guards().extract_if(.., |entry| entry.0 == id).collect();
-    drop(guard);
+    let guard = guards().extract_if(.., |entry| entry.0 == id).next();
+    drop(guard.ok_or(io::ErrorKind::Interrupted)?);
 
     let ending = match status {
         Ok(status) => {
@@ -85,7 +85,7 @@ pub fn run(command: &mut Command, stdin: &[u8], timeout: Duration) -> io::Result
     Ok(Finished { ending, stdout: collect(stdout), stderr: collect(stderr) })
 }
 
-/// Kills every running child, so that each [`run`] returns at once.
+/// Kills every running child, so that each [`run`] fails at once as [`io::ErrorKind::Interrupted`].
 pub fn kill_all() {
     guards().clear();
 }

@@ -1,14 +1,18 @@
 //! One module for each command.
 
 mod completions;
+mod fuzz;
+mod fuzz_report;
 mod generate;
 mod opt;
 mod pressure;
+mod subject_options;
 
 use crate::Status;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Fuzz(fuzz::Args),
     #[command(name = "gen")]
     Generate(generate::Args),
     Opt(opt::Args),
@@ -19,6 +23,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<Status> {
         match self {
+            Command::Fuzz(args) => fuzz::run(args),
             Command::Generate(args) => generate::run(args),
             Command::Opt(args) => opt::run(args),
             Command::Pressure(args) => pressure::run(args),

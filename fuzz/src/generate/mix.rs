@@ -111,7 +111,9 @@ impl Mix {
             let chance = if is_built && present >> Statement::Parts as u32 & 1 != 0 { 60 } else { optional };
             let can_be_made = is_built || !data.producers.is_empty();
             let can_be_allocated = pools.target[data.class].spill_code.is_some() || settings.unspillable;
-            if !data.is_optional || choices.percent(chance) && can_be_made && can_be_allocated {
+            if !data.is_optional
+                || choices.percent(chance) && can_be_made && can_be_allocated && !settings.integers_only
+            {
                 banks |= 1 << bank;
             }
         }

@@ -27,6 +27,7 @@ use spillcheck_mir::{Form, Function, Opcode, Target};
 
 use builder::{Builder, State};
 pub(crate) use choices::Choices;
+pub(crate) use inputs::fill_input;
 pub use inputs::input;
 use labels::LabelData;
 use mix::Mix;
@@ -53,11 +54,13 @@ pub struct Settings {
     pub opaque: bool,
     /// Whether to use register classes that the built-in allocator cannot spill.
     pub unspillable: bool,
+    /// Whether to keep to the integer and condition registers.
+    pub integers_only: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Settings { size: 20..=200, form: Form::Ssa, opaque: true, unspillable: false }
+        Settings { size: 20..=200, form: Form::Ssa, opaque: true, unspillable: false, integers_only: false }
     }
 }
 

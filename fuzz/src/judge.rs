@@ -1,0 +1,223 @@
+//! Decides whether a subject's output is right: is it well-formed, does it keep the machine's constraints, can it be
+//! proved, and does it run as the input does?
+//!
+//! Proved cases run too. Each run is then a test of the prover against the interpreter.
+
+use spillcheck_interp::{Comparison, Input, Machine, Session, Side};
+use spillcheck_mir::check::Checker;
+use spillcheck_mir::lower::{Lowered, Lowerer, Program};
+use spillcheck_mir::{EntityRef, Function, InstFlags};
+use spillcheck_verify::prove::{Gap, Options, Proof, Prover};
+
+use crate::finding::Kind;
+use crate::generate::fill_input;
+use crate::{Failure, Subject};
+
+/// The cause of a finding that shows a bug in the prover or in the interpreter.
+pub(crate) const PROVER_DISAGREES: &str = "proved, but a run differs";
+
+/// Every case runs on at least this many inputs, if so many count.
+const LEAST_RUNS: u32 = 4;
+/// No case is tried on more inputs than this, or for one that is not proved, than this.
+const MOST_INPUTS: u64 = 12;
+const MOST_INPUTS_UNPROVED: u64 = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub kind: Kind,
+    /// A few words that stay the same while the case is reduced.
+    pub cause: String,
+    pub message: String,
+    /// An input that shows a miscompile.
+    pub witness: Option<Input>,
+}
+
+impl Problem {
+    fn new(kind: Kind, cause: impl ToString, message: impl Into<String>) -> Self {
+        Problem { kind, cause: cause.to_string(), message: message.into(), witness: None }
+    }
+
+    /// From a text whose first line is the cause.
+    pub(crate) fn from_text(kind: Kind, text: &str) -> Self {
+        let (cause, message) = text.split_once('\n').unwrap_or((text, text));
+        Problem::new(kind, cause, message)
+    }
+}
+
+/// What came of one case.
+#[derive(Debug, Default)]
+pub struct Checked {
+    pub after: Option<Function>,
+    pub problem: Option<Problem>,
+    /// Why the subject would not take the case.
+    pub refusal: Option<String>,
+    pub is_interrupted: bool,
+    pub is_proved: bool,
+    /// How many inputs ran on both sides, and how many blocks of the case they reached.
+    pub runs: u32,
+    pub blocks_reached: u32,
+}
+
+/// The subject would not start.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(pub String);
+
+/// A subject, and all that it takes to check its output. Keep one for many cases.
+pub struct Judge {
+    subject: Box<dyn Subject>,
+    checker: Checker,
+    lowerer: Lowerer,
+    programs: [Program; 2],
+    prover: Prover,
+    machine: Machine,
+    runner: Runner,
+}
+
+impl Judge {
+    pub fn new(subject: Box<dyn Subject>) -> Self {
+        Judge {
+            subject,
+            checker: Checker::default(),
+            lowerer: Lowerer::default(),
+            programs: Default::default(),
+            prover: Prover::new(Options::default()),
+            machine: Machine::default(),
+            runner: Runner::default(),
+        }
+    }
+
+    pub fn subject(&self) -> &dyn Subject {
+        &*self.subject
+    }
+
+    pub(crate) fn subject_mut(&mut self) -> &mut dyn Subject {
+        &mut *self.subject
+    }
+
+    /// Sends a well-formed function through the subject, and checks the result.
+    pub fn check(&mut self, before: &Function, variant: u64) -> Result<Checked, Unavailable> {
+        Ok(self.check_all(std::slice::from_ref(before), variant)?.pop().unwrap_or_default())
+    }
+
+    /// The same for functions of one target and one form, which go to the subject together.
+    pub fn check_all(&mut self, functions: &[Function], variant: u64) -> Result<Vec<Checked>, Unavailable> {
+        let outputs = self.subject.transform_all(functions, variant);
+        self.judge_all(functions, outputs)
+    }
+
+    pub(crate) fn judge_all(
+        &mut self,
+        functions: &[Function],
+        outputs: Vec<Result<Function, Failure>>,
+    ) -> Result<Vec<Checked>, Unavailable> {
+        functions.iter().zip(outputs).map(|(before, output)| self.judge(before, output)).collect()
+    }
+
+    /// Checks what the subject made of a function.
+    pub fn judge(&mut self, before: &Function, output: Result<Function, Failure>) -> Result<Checked, Unavailable> {
+        let mut checked = Checked::default();
+        match output {
+            Ok(after) => {
+                checked.problem = self.examine(before, &after, &mut checked).err();
+                checked.after = Some(after);
+            }
+            Err(Failure::Crash(text)) => checked.problem = Some(Problem::from_text(Kind::Crash, &text)),
+            Err(Failure::Invalid(text)) => checked.problem = Some(Problem::from_text(Kind::Invalid, &text)),
+            Err(Failure::Hang) => checked.problem = Some(Problem::new(Kind::Hang, "timeout", "it did not end in time")),
+            Err(Failure::Refused(text)) => checked.refusal = Some(text),
+            Err(Failure::Interrupted) => checked.is_interrupted = true,
+            Err(Failure::Unavailable(text)) => return Err(Unavailable(text)),
+        }
+        Ok(checked)
+    }
+
+    fn examine(&mut self, before: &Function, after: &Function, checked: &mut Checked) -> Result<(), Problem> {
+        if let Err(violation) = self.checker.well_formed(after) {
+            return Err(Problem::new(Kind::Invalid, violation.kind.name(), violation.describe(after)));
+        }
+        let broken = self.checker.newly_broken(before, after);
+        let broken =
+            broken.map(|violation| Problem::new(Kind::Miscompile, violation.kind.name(), violation.describe(after)));
+        for (function, program) in [before, after].into_iter().zip(&mut self.programs) {
+            if let Err(unsupported) = self.lowerer.lower(function, program) {
+                return Err(
+                    broken.unwrap_or_else(|| Problem::new(Kind::Unproved, "unsupported", unsupported.to_string()))
+                );
+            }
+        }
+        let before = Lowered { function: before, program: &self.programs[0] };
+        let after = Lowered { function: after, program: &self.programs[1] };
+        let proof = self.prover.prove(before, after);
+        let mut session = self.machine.load_pair(before, after);
+        let difference = self.runner.run(&mut session, proof.is_ok(), checked);
+        match (proof, difference, broken) {
+            (Ok(_), Some(difference), _) => Err(Problem { cause: PROVER_DISAGREES.into(), ..difference }),
+            (Err(gap), Some(difference), broken) => Err(Problem {
+                cause: broken.map_or_else(|| gap.reason.to_string(), |broken| broken.cause),
+                ..difference
+            }),
+            (_, None, Some(broken)) => Err(broken),
+            (Err(gap), None, None) => Err(unproved(&gap)),
+            (Ok(proof), None, None) => {
+                checked.is_proved = true;
+                broken_promise(&proof, after.function).map_or(Ok(()), Err)
+            }
+        }
+    }
+}
+
+fn unproved(gap: &Gap) -> Problem {
+    Problem::new(Kind::Unproved, gap.reason, &gap.message)
+}
+
+fn broken_promise(proof: &Proof, after: &Function) -> Option<Problem> {
+    let promise = proof.promises.first()?;
+    let names: Vec<String> = InstFlags::iter_names(&promise.flags).map(|(name, _)| name.to_lowercase()).collect();
+    let message = format!("`{}` stands for a value that had no `{}`", after.show_inst(promise.after), names.join(" "));
+    Some(Problem::new(Kind::Promise, "gained flag", message))
+}
+
+#[derive(Default)]
+struct Runner {
+    input: Input,
+    is_reached: Vec<bool>,
+}
+
+impl Runner {
+    /// Runs both sides until enough inputs have counted and the latest reached no new block. The cause of the
+    /// problem is left open.
+    fn run(&mut self, session: &mut Session, is_proved: bool, checked: &mut Checked) -> Option<Problem> {
+        let before = session.code(Side::Before).function;
+        session.set_step_limit(10_000 + 200 * before.inst_capacity() as u64);
+        spillcheck_mir::cfg::refill(&mut self.is_reached, before.blocks.len(), false);
+        // The inputs depend on nothing but the function, so a saved case runs as it first did.
+        let seed = before.inst_count() as u64;
+        for index in 0..if is_proved { MOST_INPUTS } else { MOST_INPUTS_UNPROVED } {
+            fill_input(&mut self.input, before.target, seed, index);
+            match session.compare(&self.input) {
+                Comparison::Same => checked.runs += 1,
+                Comparison::DoesNotCount(_) => continue,
+                Comparison::Differs(difference) => {
+                    checked.runs += 1;
+                    let outcomes = session.describe(&difference);
+                    let input = self.input.show(before.target);
+                    let message = format!("before {}\nafter  {}\non {input}", outcomes.before, outcomes.after);
+                    return Some(Problem {
+                        witness: Some(self.input.clone()),
+                        ..Problem::new(Kind::Miscompile, "", message)
+                    });
+                }
+            }
+            let (visited, known) = (&session.last_run(Side::Before).visited, checked.blocks_reached);
+            for block in before.layout.iter().map(|block| block.index()).filter(|&block| visited[block]) {
+                checked.blocks_reached += u32::from(!std::mem::replace(&mut self.is_reached[block], true));
+            }
+            let is_covered = checked.blocks_reached == known || checked.blocks_reached as usize == before.layout.len();
+            if is_proved && checked.runs >= LEAST_RUNS && is_covered {
+                break;
+            }
+        }
+        None
+    }
+}
