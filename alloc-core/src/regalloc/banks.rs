@@ -127,6 +127,10 @@ impl Banks {
         if usize::from(own) == bank { units } else { 0 }
     }
 
+    pub fn all_units(&self, bank: usize) -> Units {
+        Units::MAX >> (64 - self.cells[bank].len())
+    }
+
     pub fn units_among(&self, bank: usize, cells: &CellSet) -> Units {
         self.cells[bank]
             .iter()

@@ -98,15 +98,25 @@ impl Allocator {
             self.targets.len() - 1
         });
         numbering.number(function, true);
-        self.state.prepare(function, numbering, &mut self.targets[known], options)?;
-        let (banks, state) = (&self.targets[known], &mut self.state);
-        let mut allocation = Allocation { function, target, options, numbering, banks, stats, state };
-        allocation.weigh_values();
-        allocation.assign_whole_values()?;
-        allocation.split_homeless_values()?;
-        allocation.follow_broken_hints();
-        allocation.connect_pieces();
-        allocation.rewrite();
+        let earlier_remats = stats.remats;
+        for keeps_scratch in [false, true] {
+            self.state.prepare(function, numbering, &mut self.targets[known], options)?;
+            let (banks, state) = (&self.targets[known], &mut self.state);
+            let mut allocation = Allocation { function, target, options, numbering, banks, stats, state };
+            if keeps_scratch {
+                allocation.set_scratch_aside();
+            }
+            allocation.weigh_values();
+            allocation.assign_whole_values()?;
+            allocation.split_homeless_values()?;
+            allocation.follow_broken_hints();
+            allocation.connect_pieces();
+            if keeps_scratch || allocation.has_scratch_for_spills() {
+                allocation.rewrite();
+                break;
+            }
+            stats.remats = earlier_remats;
+        }
         function.form = Form::Allocated;
         Ok(())
     }

@@ -7,6 +7,8 @@
 use spillcheck_mir::VReg;
 
 use super::Allocation;
+use super::banks::{Units, each_unit};
+use super::connect::Action;
 use super::graph::{Passage, StopKind};
 use super::min_cut::End;
 
@@ -17,6 +19,42 @@ const UNSPILLED: End = End::Sink;
 const DEF_DISCOUNT: f32 = 0.99;
 
 impl Allocation<'_> {
+    /// Whether the spill code that needs integer registers finds two free everywhere.
+    pub(super) fn has_scratch_for_spills(&self) -> bool {
+        let bank = &self.state.occupancy[self.banks.integer_bank];
+        if !bank.is_active {
+            return true;
+        }
+        let spare = (self.integer_units() & !bank.callee_saved)
+            | (bank.open & bank.callee_saved & bank.busy.over(0, self.numbering.point_count() as u32));
+        self.state.moves.iter().all(|entry| {
+            let (Action::Spill { vreg, unit, .. }
+            | Action::Reload { vreg, unit }
+            | Action::Copy { vreg, to: unit, .. }) = entry.action
+            else {
+                return true;
+            };
+            let busy = bank.busy.at(entry.gap) | bank.busy.at(entry.gap - 1) & !bank.fixed.at(entry.gap - 1);
+            let cells = &self.target[self.class(vreg).register(unit)].cells;
+            !cells.intersects(&self.target.conventions.spilled_with_scratch) || (spare & !busy).count_ones() >= 2
+        })
+    }
+
+    /// Keeps two caller-saved integer registers from being allocated.
+    pub(super) fn set_scratch_aside(&mut self) {
+        let (all, bank) = (self.integer_units(), &mut self.state.occupancy[self.banks.integer_bank]);
+        let caller_saved = all & !bank.callee_saved;
+        let kept = each_unit(caller_saved)
+            .take((caller_saved.count_ones() as usize).saturating_sub(2))
+            .fold(!caller_saved, |kept, unit| kept | 1 << unit);
+        (bank.usable, bank.open, bank.beyond_limit) = (bank.usable & kept, bank.open & kept, bank.beyond_limit & kept);
+    }
+
+    fn integer_units(&self) -> Units {
+        let bank = &self.state.occupancy[self.banks.integer_bank];
+        bank.usable | bank.beyond_limit
+    }
+
     pub(super) fn place_spills(&mut self, vreg: VReg) {
         let (stop_range, link_range) = self.graph_of(vreg);
         let mut cut = std::mem::take(&mut self.state.cut);

@@ -120,7 +120,11 @@ impl Allocation<'_> {
         };
         let defs = sum(&is_def);
         // Spills can always be made right after the defs, so together they cost no more than that.
-        let spill = if is_recomputed { 0.0 } else { MEMORY_COST * (defs / sum(&Link::is_blocked)).min(1.0) };
+        let spill = if is_recomputed {
+            0.0
+        } else {
+            MEMORY_COST * defs / sum(&Link::is_blocked).max(defs).max(f32::MIN_POSITIVE)
+        };
         for link in links {
             let (from, to) = (stops[link.from as usize].side, stops[link.to as usize].side);
             // Keeping the def of a value that can be recomputed costs what recomputing it there would.

@@ -100,7 +100,7 @@ impl State {
             let bank = banks.class(class).bank;
             let occupancy = &mut self.occupancy[bank];
             if !occupancy.is_active {
-                occupancy.usable = !banks.units_among(bank, &avoided);
+                occupancy.usable = banks.units_among(bank, &avoided) ^ banks.all_units(bank);
                 occupancy.callee_saved = !banks.clobbers(conventions.call_mask, bank).whole;
                 occupancy.activate(bank, banks, (function, numbering, &self.liveness.fixed_points))?;
                 let members = banks.class(class).members & occupancy.usable;

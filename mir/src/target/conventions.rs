@@ -56,6 +56,9 @@ pub struct Conventions {
     pub jump: Opcode,
     /// How many callee-saved registers one instruction of the prologue saves.
     pub saved_at_once: u8,
+    /// The cells of registers whose spill code takes up to two integer registers when it is expanded. MIR does not
+    /// record that such code is there, so llc has no slot with which to free any.
+    pub spilled_with_scratch: CellSet,
     /// Cells that every call preserves, whatever its mask and its operands say.
     pub survive_calls: CellSet,
     reserved: CellSet,
@@ -85,6 +88,7 @@ impl Conventions {
             call_mask: Mask::new(0),
             jump: Opcode::new(0),
             saved_at_once: 1,
+            spilled_with_scratch: CellSet::default(),
             survive_calls: CellSet::default(),
             reserved: CellSet::default(),
             reserved_if: Vec::new(),
@@ -142,6 +146,9 @@ impl Target {
         match words[..] {
             ["narrow-write", "zeroes"] => self.conventions.narrow_write = NarrowWrite::Zeroes,
             ["narrow-write", "carries"] => self.conventions.narrow_write = NarrowWrite::Carries,
+            ["spilled-with-scratch", ref names @ ..] => {
+                self.conventions.spilled_with_scratch = self.cells_named(names)?
+            }
             ["saves-in-pairs"] => self.conventions.saved_at_once = 2,
             ["stack-pointer", name] => self.conventions.stack_pointer = known(self.register(name), name)?,
             ["link-register", name] => self.conventions.link_register = known(self.register(name), name)?,
