@@ -102,7 +102,8 @@ impl Rules<'_> {
 
     /// The premise that a claim fails by, if the two terms are alike but for that.
     fn culprit(&mut self, claim: Claim, goals: &Goals, seen: &FxHashSet<Claim>) -> Option<(Way, Claim)> {
-        for way in [Way::Split, Way::Alike, Way::Commuted, Way::Join] {
+        let mut fallback = None;
+ for way in [Way::Split, Way::Alike, Way::Commuted, Way::Join] {
             let mut premises = Vec::new();
             if self.premises(way, claim, goals, &mut premises).is_none() {
                 continue;
@@ -118,10 +119,22 @@ impl Rules<'_> {
                 (Way::Split, [first, ..]) if is_about_lost_bits(first) => return None,
                 (Way::Split | Way::Join, [first, ..]) | (_, [first]) => return Some((way, *first)),
                 (_, [first, second]) if first.after == second.after => return Some((way, *first)),
-                _ => {}
+                // One difference further down often spoils several arguments.
+                _ => {
+                    let still_alike = premises.iter().find(|&&premise| self.are_built_alike(premise));
+                    fallback = fallback.or(still_alike.map(|&premise| (way, premise)));
+                }
             }
         }
-        None
+        fallback
+    }
+
+    fn are_built_alike(&self, claim: Claim) -> bool {
+        let [old, new] = [claim.before, claim.after].map(|term| {
+            let source = self.through_copies(term, claim.mask, &mut Trail { reader: 0, ops: Vec::new() });
+            self.terms[source].kind
+        });
+        matches!((old, new), (Kind::Read(_), Kind::Read(_))) || old == new && matches!(old, Kind::Compute(..) | Kind::Output(_) | Kind::Phi)
     }
 
     /// The operation of *before* that stands between two loads from what may be one address.
