@@ -72,13 +72,22 @@ pub struct Cfg {
 
 impl Cfg {
     pub fn compute(&mut self, function: &Function) {
-        let count = function.blocks.len();
         let edges = function.layout.iter().flat_map(|&from| function.successors(from).map(move |to| (from, to)));
+        self.compute_from_edges(function.blocks.len(), function.layout.first().copied(), edges);
+    }
+
+    /// The same for any graph of `count` nodes, which then go by the name of blocks.
+    pub fn compute_from_edges(
+        &mut self,
+        count: usize,
+        entry: Option<Block>,
+        edges: impl Iterator<Item = (Block, Block)> + Clone,
+    ) {
         self.successors.fill(count, edges.clone().map(|(from, to)| (from.index(), to)));
         self.predecessors.fill(count, edges.map(|(from, to)| (to.index(), from)));
         refill(&mut self.positions, count, NONE);
         self.order.clear();
-        if let Some(&entry) = function.layout.first() {
+        if let Some(entry) = entry {
             self.positions[entry.index()] = 0;
             self.stack.push((entry, 0));
         }

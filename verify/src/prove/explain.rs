@@ -102,17 +102,24 @@ impl Rules<'_> {
 
     /// The premise that a claim fails by, if the two terms are alike but for that.
     fn culprit(&mut self, claim: Claim, goals: &Goals, seen: &FxHashSet<Claim>) -> Option<(Way, Claim)> {
+        // How a constant was put together does not tell why it is the wrong one.
+        let normal = [claim.before, claim.after].map(|term| self.normalizer.normal(self.terms, term));
+        if normal.iter().all(|&term| self.terms.children(term).is_empty()) {
+            return None;
+        }
         let mut fallback = None;
- for way in [Way::Split, Way::Alike, Way::Commuted, Way::Join] {
+        for way in [Way::Split, Way::Alike, Way::Commuted, Way::Join] {
             let mut premises = Vec::new();
             if self.premises(way, claim, goals, &mut premises).is_none() {
                 continue;
             }
-            premises.retain(|premise| match premise.settle(self.terms) {
-                Status::Holds => false,
-                Status::Fails => !seen.contains(premise),
-                Status::Open(open) => goals.has_failed(open) && !seen.contains(&open) && !seen.contains(premise),
-            });
+            let failure = |premise: &Claim| match premise.settle(self.terms) {
+                Status::Holds => None,
+                Status::Fails => Some(0),
+                Status::Open(open) => goals.failure(open).filter(|_| !seen.contains(&open)),
+            };
+            premises.retain(|premise| failure(premise).is_some() && !seen.contains(premise));
+            premises.sort_by_key(failure);
             let is_about_lost_bits =
                 |premise: &Claim| premise.before <= Term::UNDEFINED || premise.after <= Term::UNDEFINED;
             match (way, &premises[..]) {
@@ -134,7 +141,8 @@ impl Rules<'_> {
             let source = self.through_copies(term, claim.mask, &mut Trail { reader: 0, ops: Vec::new() });
             self.terms[source].kind
         });
-        matches!((old, new), (Kind::Read(_), Kind::Read(_))) || old == new && matches!(old, Kind::Compute(..) | Kind::Output(_) | Kind::Phi)
+        matches!((old, new), (Kind::Read(_), Kind::Read(_)))
+            || old == new && matches!(old, Kind::Compute(..) | Kind::Output(_) | Kind::Phi)
     }
 
     /// The operation of *before* that stands between two loads from what may be one address.

@@ -185,6 +185,7 @@ impl Product {
     /// Rejects a cycle in which *after* spins while *before* waits.
     fn check_progress(&self, sides: Sides) -> Result<(), Box<Gap>> {
         let waits = |node: NodeId| self.nodes[node].advances == [false, true];
+        // Every cycle has an edge that leads back in reverse postorder, and a node that waits has no other edge.
         let goes_back = |node: NodeId| self.graph.order(self.graph.successors(node)[0]) <= self.graph.order(node);
         for node in self.nodes.keys().filter(|&node| waits(node) && goes_back(node)) {
             let chain = std::iter::successors(Some(node), |&node| waits(node).then(|| self.graph.successors(node)[0]));

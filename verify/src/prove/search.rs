@@ -6,6 +6,8 @@
 //! raised. A cycle of goals always passes through a join, where time steps back, since every other rule leads to
 //! smaller terms.
 
+use std::num::NonZeroU32;
+
 use cranelift_entity::{EntityRef, PrimaryMap, entity_impl, packed_option::PackedOption};
 use rustc_hash::FxHashMap;
 
@@ -26,7 +28,8 @@ struct Goal {
     claim: Claim,
     /// The next way to try.
     attempt: Attempt,
-    has_failed: bool,
+    /// Its place in the order of failures.
+    failure: Option<NonZeroU32>,
     /// Whether it waits for its turn, and so rests on nothing.
     is_pending: bool,
     dependents: PackedOption<LinkId>,
@@ -58,8 +61,7 @@ impl Goals {
 
     #[inline]
     fn raise(&mut self, claim: Claim, attempt: Attempt) -> GoalId {
-        let goal =
-            self.goals.push(Goal { claim, attempt, has_failed: false, is_pending: true, dependents: None.into() });
+        let goal = self.goals.push(Goal { claim, attempt, failure: None, is_pending: true, dependents: None.into() });
         if self.first.len() <= claim.after.index() {
             self.first.resize(claim.after.index() + 1, None.into());
         }
@@ -72,12 +74,17 @@ impl Goals {
 
     /// Whether a settled claim has been tried in every way.
     pub fn has_failed(&self, claim: Claim) -> bool {
-        self.find(claim).is_some_and(|goal| self.goals[goal].has_failed)
+        self.failure(claim).is_some()
+    }
+
+    /// For a settled claim that has failed, its place in the order of failures. A cause fails before its effects.
+    pub fn failure(&self, claim: Claim) -> Option<u32> {
+        self.goals[self.find(claim)?].failure.map(NonZeroU32::get)
     }
 
     /// Whether a settled claim has been raised and has not failed so far.
     pub fn is_assumed(&self, claim: Claim) -> bool {
-        self.find(claim).is_some_and(|goal| !self.goals[goal].has_failed)
+        self.find(claim).is_some_and(|goal| self.goals[goal].failure.is_none())
     }
 }
 
@@ -87,6 +94,7 @@ pub struct Search {
     links: PrimaryMap<LinkId, Link>,
     pending: Vec<GoalId>,
     premises: Vec<Claim>,
+    failures: u32,
     promises: Vec<(GoalId, Attempt, Promise)>,
 }
 
@@ -97,6 +105,7 @@ impl Search {
         self.goals.first.resize(terms, None.into());
         self.goals.others.clear();
         self.links.clear();
+        self.failures = 0;
         self.pending.clear();
         self.promises.clear();
     }
@@ -116,12 +125,12 @@ impl Search {
         while let Some(goal) = self.pending.pop() {
             self.advance(rules, goal);
         }
-        !self.goals.goals[root].has_failed
+        self.goals.goals[root].failure.is_none()
     }
 
     /// The promises that were noted on the ways that the proof takes in the end.
     pub fn promises(&self) -> Vec<Promise> {
-        let stands = |goal: &Goal, attempt| !goal.has_failed && goal.attempt == attempt;
+        let stands = |goal: &Goal, attempt| goal.failure.is_none() && goal.attempt == attempt;
         let standing = self.promises.iter().filter(|&&(goal, attempt, _)| stands(&self.goals.goals[goal], attempt));
         let mut promises: Vec<Promise> = standing.map(|&(_, _, promise)| promise).collect();
         promises.sort_by_key(|promise| (promise.after, promise.before));
@@ -166,7 +175,7 @@ impl Search {
                 Status::Fails => return false,
                 Status::Open(claim) => {
                     let goal = self.goals.find(claim).map(|goal| &self.goals.goals[goal]);
-                    if let Some(failed) = goal.filter(|goal| goal.has_failed) {
+                    if let Some(failed) = goal.filter(|goal| goal.failure.is_some()) {
                         attempt.distance = attempt.distance.max(failed.attempt.distance.saturating_add(1));
                         return false;
                     }
@@ -181,11 +190,12 @@ impl Search {
 
     fn fail(&mut self, id: GoalId, attempt: Attempt) {
         let goal = &mut self.goals.goals[id];
-        (goal.has_failed, goal.attempt) = (true, attempt);
+        self.failures += 1;
+        (goal.failure, goal.attempt) = (NonZeroU32::new(self.failures), attempt);
         let mut next = goal.dependents;
         while let Some(link) = next.expand().map(|link| self.links[link]) {
             let dependent = &mut self.goals.goals[link.goal];
-            if dependent.attempt == link.attempt && !dependent.has_failed && !dependent.is_pending {
+            if dependent.attempt == link.attempt && dependent.failure.is_none() && !dependent.is_pending {
                 dependent.is_pending = true;
                 dependent.attempt.distance = dependent.attempt.distance.max(attempt.distance.saturating_add(1));
                 self.pending.push(link.goal);
