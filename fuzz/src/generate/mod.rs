@@ -52,7 +52,7 @@ pub struct Settings {
     /// Whether to use opcodes without a model, and inline assembly. A real machine gives them other results than the
     /// interpreter does.
     pub opaque: bool,
-    /// Whether to use register classes that the built-in allocator cannot spill.
+    /// Whether to use register classes that have no modelled spill code.
     pub unspillable: bool,
     /// Whether to keep to the integer and condition registers.
     pub integers_only: bool,
