@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use serde::{Deserialize, Serialize};
+use spillcheck_mir::text::ParseOptions;
+use spillcheck_mir::{Module, Target};
+use spillcheck_verify::{Options, Verdict, Verifier};
 
 use crate::SubjectSpec;
 
@@ -51,6 +54,20 @@ pub enum Expect {
     Proved,
     /// Proved, with a warning about a flag.
     Promise,
+}
+
+impl Expect {
+    /// What `verify` says of the first function of two files, which may be more than a campaign had time to show.
+    pub fn of_files(before: &str, after: &str, target: &'static Target) -> Option<Self> {
+        let options = ParseOptions { target: Some(target), ..Default::default() };
+        let (before, after) = (Module::parse(before, options).ok()?, Module::parse(after, options).ok()?);
+        Some(match Verifier::new(Options::default()).verify(before.functions.first()?, after.functions.first()?) {
+            Verdict::Proved(proof) if proof.promises.is_empty() => Expect::Proved,
+            Verdict::Proved(_) => Expect::Promise,
+            Verdict::Refuted(_) => Expect::Refuted,
+            Verdict::Unproved(_) => Expect::Unproved,
+        })
+    }
 }
 
 /// The campaign's seed, and the number of the case within it.

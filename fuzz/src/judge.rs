@@ -3,11 +3,12 @@
 //!
 //! Proved cases run too. Each run is then a test of the prover against the interpreter.
 
-use spillcheck_interp::{Comparison, Input, Machine, Session, Side};
+use spillcheck_interp::{Comparison, Input, Machine, Outcomes, Session, Side};
 use spillcheck_mir::check::Checker;
 use spillcheck_mir::lower::{Lowered, Lowerer, Program};
 use spillcheck_mir::{EntityRef, Function, InstFlags};
-use spillcheck_verify::prove::{Gap, Options, Proof, Prover};
+use spillcheck_verify::prove::{self, Proof, Prover};
+use spillcheck_verify::{Options, Refutation, Verdict, Verifier};
 
 use crate::finding::Kind;
 use crate::generate::fill_input;
@@ -18,9 +19,11 @@ pub(crate) const PROVER_DISAGREES: &str = "proved, but a run differs";
 
 /// Every case runs on at least this many inputs, if so many count.
 const LEAST_RUNS: u32 = 4;
-/// No case is tried on more inputs than this, or for one that is not proved, than this.
+/// How many inputs are tried at most.
 const MOST_INPUTS: u64 = 12;
-const MOST_INPUTS_UNPROVED: u64 = 64;
+const MOST_INPUTS_UNPROVED: u64 = 32;
+/// A campaign has more cases where this one came from, so it searches less than `verify` does.
+const SEARCH_STEPS: u64 = 400_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
@@ -70,6 +73,8 @@ pub struct Judge {
     lowerer: Lowerer,
     programs: [Program; 2],
     prover: Prover,
+    /// Searches for a witness where the usual inputs give none.
+    verifier: Verifier,
     machine: Machine,
     runner: Runner,
 }
@@ -81,7 +86,8 @@ impl Judge {
             checker: Checker::default(),
             lowerer: Lowerer::default(),
             programs: Default::default(),
-            prover: Prover::new(Options::default()),
+            prover: Prover::new(prove::Options::default()),
+            verifier: Verifier::new(Options { search_steps: SEARCH_STEPS, ..Options::default() }),
             machine: Machine::default(),
             runner: Runner::default(),
         }
@@ -158,7 +164,13 @@ impl Judge {
                 ..difference
             }),
             (_, None, Some(broken)) => Err(broken),
-            (Err(gap), None, None) => Err(unproved(&gap)),
+            (Err(gap), None, None) => Err(match self.verifier.verify_lowered(before, after) {
+                Verdict::Refuted(Refutation::Witness(witness, _)) => Problem {
+                    cause: gap.reason.to_string(),
+                    ..miscompile(&witness.outcomes, &witness.input, before.function)
+                },
+                _ => Problem::new(Kind::Unproved, gap.reason, gap.message),
+            }),
             (Ok(proof), None, None) => {
                 checked.is_proved = true;
                 broken_promise(&proof, after.function).map_or(Ok(()), Err)
@@ -167,8 +179,10 @@ impl Judge {
     }
 }
 
-fn unproved(gap: &Gap) -> Problem {
-    Problem::new(Kind::Unproved, gap.reason, &gap.message)
+/// Its cause is left open.
+fn miscompile(outcomes: &Outcomes, input: &Input, function: &Function) -> Problem {
+    let message = format!("before {}\nafter  {}\non {}", outcomes.before, outcomes.after, input.show(function.target));
+    Problem { witness: Some(input.clone()), ..Problem::new(Kind::Miscompile, "", message) }
 }
 
 fn broken_promise(proof: &Proof, after: &Function) -> Option<Problem> {
@@ -185,8 +199,7 @@ struct Runner {
 }
 
 impl Runner {
-    /// Runs both sides until enough inputs have counted and the latest reached no new block. The cause of the
-    /// problem is left open.
+    /// Runs both sides until enough inputs have counted and the latest reached no new block.
     fn run(&mut self, session: &mut Session, is_proved: bool, checked: &mut Checked) -> Option<Problem> {
         let before = session.code(Side::Before).function;
         session.set_step_limit(10_000 + 200 * before.inst_capacity() as u64);
@@ -200,13 +213,7 @@ impl Runner {
                 Comparison::DoesNotCount(_) => continue,
                 Comparison::Differs(difference) => {
                     checked.runs += 1;
-                    let outcomes = session.describe(&difference);
-                    let input = self.input.show(before.target);
-                    let message = format!("before {}\nafter  {}\non {input}", outcomes.before, outcomes.after);
-                    return Some(Problem {
-                        witness: Some(self.input.clone()),
-                        ..Problem::new(Kind::Miscompile, "", message)
-                    });
+                    return Some(miscompile(&session.describe(&difference), &self.input, before));
                 }
             }
             let (visited, known) = (&session.last_run(Side::Before).visited, checked.blocks_reached);

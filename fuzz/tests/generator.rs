@@ -12,6 +12,7 @@ use spillcheck_interp::{Ending, Machine, Side};
 use spillcheck_mir::check::Checker;
 use spillcheck_mir::lower::{Lowered, Lowerer, Program};
 use spillcheck_mir::semantics::{Caveats, Role};
+use spillcheck_mir::target::OperandKind;
 use spillcheck_mir::{Form, Function, Module, Target, Traits};
 
 const FORMS: [Form; 3] = [Form::Ssa, Form::Coalesced, Form::Allocated];
@@ -46,8 +47,13 @@ impl Inspector {
             let input = input(function.target, 1, index);
             let run = session.run(Side::Before, &input);
             let is_defined = !run.observes_undefined || may_show_undefined;
-            let (ending, last) = (run.ending, self.program.origins[run.last_op].map(|inst| function.show_inst(inst).to_string()));
-            assert!(matches!(ending, Ending::Returned | Ending::Trapped) && is_defined, "{ending:?} at {last:?} on {}\n{function}", input.show(function.target));
+            let (ending, last) =
+                (run.ending, self.program.origins[run.last_op].map(|inst| function.show_inst(inst).to_string()));
+            assert!(
+                matches!(ending, Ending::Returned | Ending::Trapped) && is_defined,
+                "{ending:?} at {last:?} on {}\n{function}",
+                input.show(function.target)
+            );
         }
     }
 }
@@ -102,7 +108,13 @@ fn every_ordinary_opcode_and_every_shape_comes_up() {
         }
         let ordinary = target.opcodes.values().filter(|data| {
             let is_usable = |caveats: Caveats| !caveats.intersects(Caveats::SPECIAL | Caveats::EXTENSION);
-            data.model.is_some_and(|model| is_usable(model.caveats) && !matches!(model.role, Role::Address | Role::Marker))
+            // Only an unmodelled comparison sets MIPS's floating-point conditions.
+            let reads_fcc =
+                data.signature.operands.iter().any(|rule| target.class("fcc").map(OperandKind::Reg) == Some(rule.kind));
+            !reads_fcc
+                && data.model.is_some_and(|model| {
+                    is_usable(model.caveats) && !matches!(model.role, Role::Address | Role::Marker)
+                })
         });
         let missing: Vec<_> = ordinary.map(|data| data.name).filter(|name| !seen.contains(name)).collect();
         assert_eq!(missing, [""; 0], "{target:?}");
@@ -115,12 +127,18 @@ fn nearly_every_value_reaches_something_observable() {
     for target in Target::all() {
         let (mut all, mut observed) = (0, 0);
         for function in functions(target, Settings::default(), 200) {
-            let virtuals = |inst, is_def| function.registers(inst).filter(move |operand| operand.is_def() == is_def).filter_map(|operand| operand.reg.virt());
+            let virtuals = |inst, is_def| {
+                function
+                    .registers(inst)
+                    .filter(move |operand| operand.is_def() == is_def)
+                    .filter_map(|operand| operand.reg.virt())
+            };
             let (mut needed, mut count) = (BTreeSet::new(), None);
             let code: Vec<_> = function.code().collect();
             while count.replace(needed.len()) != Some(needed.len()) {
                 for &inst in code.iter().rev() {
-                    let is_root = function.has(inst, Traits::STORE | Traits::TERMINATOR | Traits::SIDE_EFFECTS) || virtuals(inst, true).next().is_none();
+                    let is_root = function.has(inst, Traits::STORE | Traits::TERMINATOR | Traits::SIDE_EFFECTS)
+                        || virtuals(inst, true).next().is_none();
                     if is_root || virtuals(inst, true).any(|reg| needed.contains(&reg)) {
                         needed.extend(virtuals(inst, false));
                     }
@@ -137,7 +155,11 @@ fn assert_llc_accepts(target: &'static Target, mut functions: Vec<Function>) {
     functions.iter_mut().enumerate().for_each(|(index, function)| function.name = format!("f{index}"));
     let mut file = tempfile::Builder::new().suffix(".mir").tempfile().unwrap();
     file.write_all(Module::new(target, functions).to_string().as_bytes()).unwrap();
-    let output = Command::new("llc-22").args(["-run-pass=none", "-o", "/dev/null"]).arg(file.path()).output().expect("llc-22 is installed");
+    let output = Command::new("llc-22")
+        .args(["-run-pass=none", "-o", "/dev/null"])
+        .arg(file.path())
+        .output()
+        .expect("llc-22 is installed");
     let complaint = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{}", &complaint[complaint.find("*** Bad").unwrap_or(0)..]);
 }
@@ -159,8 +181,10 @@ fn llc_accepts_each_form_before_and_after_allocation() {
 fn mutants_differ_and_stay_valid() {
     let mut mutator = Mutator::default();
     for (target, form) in Target::all().into_iter().flat_map(|target| FORMS.map(|form| (target, form))) {
-        let originals: Vec<_> = functions(target, Settings { form, ..Settings::default() }, 40).map(|f| seed_from(&f).unwrap()).collect();
-        let mutants: Vec<_> = originals.iter().zip(0..).map(|(original, seed)| mutator.mutate(original, seed)).collect();
+        let originals: Vec<_> =
+            functions(target, Settings { form, ..Settings::default() }, 40).map(|f| seed_from(&f).unwrap()).collect();
+        let mutants: Vec<_> =
+            originals.iter().zip(0..).map(|(original, seed)| mutator.mutate(original, seed)).collect();
         let changed = originals.iter().zip(&mutants).filter(|(a, b)| a.to_string() != b.to_string()).count();
         assert!(changed >= 30, "{target:?} {form:?}: {changed}");
         assert_llc_accepts(target, mutants);

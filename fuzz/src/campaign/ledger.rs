@@ -9,7 +9,7 @@ use spillcheck_mir::{EntityRef, Opcode};
 use super::plan::Plan;
 use super::worker::{Failed, Outcome};
 use super::{Campaign, CampaignError, Group, Report};
-use crate::finding::{AFTER, BEFORE, Finding, Origin, UNREDUCED};
+use crate::finding::{AFTER, BEFORE, Expect, Finding, Origin, UNREDUCED};
 use crate::{Generator, Shapes, process};
 
 /// Causes come from a subject's own messages, which could differ in every case. Further ones share one group.
@@ -102,7 +102,7 @@ pub(crate) fn save_group(
     // Another case never replaces a finding from an earlier campaign.
     let hash = FxBuildHasher.hash_one((&failed.before, failed.variant, format!("{:?}", failed.spec)));
     let dir = out.join(format!("{id}-{:08x}", hash as u32));
-    let finding = Finding {
+    let mut finding = Finding {
         message: failed.problem.message.clone(),
         subject: failed.spec.clone(),
         variant: failed.variant,
@@ -111,6 +111,9 @@ pub(crate) fn save_group(
         ..Finding::new(failed.problem.kind, &failed.pass, failed.target.triple, &failed.problem.cause)
     };
     let after = failed.after.as_ref().map(|after| after.to_mir());
+    if finding.expect.is_some() {
+        finding.expect = after.as_ref().and_then(|after| Expect::of_files(&failed.before, after, failed.target));
+    }
     let files = [(BEFORE, Some(&failed.before)), (UNREDUCED, Some(&failed.before)), (AFTER, after.as_ref())];
     let files: Vec<_> = files.into_iter().filter_map(|(name, text)| Some((name, text?))).collect();
     finding.save(&dir, &files).map_err(|cause| CampaignError::Unwritable { path: dir.clone(), cause })?;

@@ -111,7 +111,8 @@ impl Mix {
             let chance = if is_built && present >> Statement::Parts as u32 & 1 != 0 { 60 } else { optional };
             let can_be_made = is_built || !data.producers.is_empty();
             let spill_code = pools.target[data.class].spill_code;
-            let can_be_allocated = settings.unspillable || spill_code.is_some_and(|code| pools.target[code.store].model.is_some());
+            let can_be_allocated =
+                settings.unspillable || spill_code.is_some_and(|code| pools.target[code.store].model.is_some());
             if !data.is_optional
                 || choices.percent(chance) && can_be_made && can_be_allocated && !settings.integers_only
             {
