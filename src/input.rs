@@ -2,7 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use spillcheck_mir::Module;
@@ -17,21 +19,34 @@ pub struct Source {
     /// The path as the user gave it.
     pub name: String,
     pub text: String,
+    line_breaks: OnceLock<Vec<usize>>,
 }
 
 impl Source {
+    pub fn new(name: String, text: String) -> Self {
+        Source { name, text, line_breaks: OnceLock::new() }
+    }
+
     /// `-` is standard input.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let is_stdin = path == Path::new("-");
         let name = if is_stdin { "<stdin>".to_owned() } else { path.display().to_string() };
         let bytes = if is_stdin { read_limited(io::stdin(), 0) } else { read_file(path) };
         match String::from_utf8(bytes.with_context(|| format!("cannot read {name}"))?) {
-            Ok(text) => Ok(Source { name, text }),
+            Ok(text) => Ok(Source::new(name, text)),
             Err(error) => {
                 let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
                 bail!("{name}:{}: not UTF-8 text, so not MIR", valid.split(|&byte| byte == b'\n').count())
             }
         }
+    }
+
+    /// The bytes of a line, counted from 1, without its line break.
+    pub fn line(&self, number: u32) -> Option<Range<usize>> {
+        let breaks = self.line_breaks.get_or_init(|| self.text.match_indices('\n').map(|found| found.0).collect());
+        let index = (number as usize).checked_sub(1)?;
+        let start = if index == 0 { 0 } else { breaks.get(index - 1)? + 1 };
+        Some(start..breaks.get(index).copied().unwrap_or(self.text.len()))
     }
 
     /// Asking for a function that the file does not have is an error.

@@ -4,6 +4,7 @@ mod commands;
 mod input;
 mod options;
 mod output;
+mod report;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;

@@ -92,6 +92,14 @@ impl<'a> Session<'a> {
         exit.into_iter().flat_map(move |exit| self.observed(side, exit))
     }
 
+    /// The cells of the registers that the last run returned.
+    pub fn results(&self, side: Side) -> impl Iterator<Item = Bits> {
+        let preserved = &self.code(side).function.target.conventions.survive_calls;
+        self.exit_values(side)
+            .filter(|value| matches!(value.0, Label::Fixed(cell) if !preserved.contains(cell)))
+            .map(|value| value.1)
+    }
+
     /// The values of one observation. An access's address is operand 0, and what it stores is operand 1.
     pub(crate) fn observed(&self, side: Side, index: usize) -> impl Iterator<Item = (Label, Bits)> + Clone {
         let (run, program) = (self.last_run(side), self.code(side).program);

@@ -6,13 +6,17 @@ mod fuzz_report;
 mod generate;
 mod opt;
 mod pressure;
+mod run;
 mod subject_options;
+mod verify;
 
 use crate::Status;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     Fuzz(fuzz::Args),
+    Verify(verify::Args),
+    Run(run::Args),
     #[command(name = "gen")]
     Generate(generate::Args),
     Opt(opt::Args),
@@ -24,6 +28,8 @@ impl Command {
     pub fn run(self) -> anyhow::Result<Status> {
         match self {
             Command::Fuzz(args) => fuzz::run(args),
+            Command::Verify(args) => verify::run(args),
+            Command::Run(args) => run::run(args),
             Command::Generate(args) => generate::run(args),
             Command::Opt(args) => opt::run(args),
             Command::Pressure(args) => pressure::run(args),
