@@ -96,7 +96,9 @@ pub(super) fn page(l: &mut Lowering) -> Emitted {
 fn toc_operands(l: &Lowering) -> Emitted<(usize, usize)> {
     let (base, symbol) = if l.has(Options::OFFSET_FIRST) { (2, 1) } else { (1, 2) };
     let is_plain = matches!(selected(l, symbol)?, Selected::Part(Part::Whole | Part::Low(Split::Signed16)));
-    if is_plain { Ok((base, symbol)) } else { Err(Unmodelled) }
+    // LLVM prints an offset only with the upper part.
+    let drops_offset = l.symbol(symbol)?.offset != 0 && !l.has(Options::UPPER);
+    if is_plain && !drops_offset { Ok((base, symbol)) } else { Err(Unmodelled) }
 }
 
 pub(super) fn from_toc(l: &mut Lowering) -> Emitted {

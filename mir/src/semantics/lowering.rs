@@ -160,7 +160,7 @@ impl Lowering<'_, '_> {
     /// A number cut to the row's width.
     #[inline]
     pub fn word(&mut self, value: i64) -> Cell {
-        self.int(value as u64 & low_bits(self.width().min(64)))
+        self.int(value as u64 & low_bits(self.width()))
     }
 
     #[inline]

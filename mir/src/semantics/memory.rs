@@ -46,8 +46,9 @@ pub enum Update {
 }
 
 impl Addressing {
-    pub(super) fn new(role: Role, width: u8, options: Options, signature: &Signature) -> Result<Self, TableError> {
+    pub(super) fn new(role: Role, width: u16, options: Options, signature: &Signature) -> Result<Self, TableError> {
         let has = |option| options.contains(option);
+        let bytes = (width / 8) as u8;
         let values = 1 + usize::from(has(Options::PAIR));
         let address = signature.defs + if role == Role::Store { values } else { 0 };
         let (base, operand) = if has(Options::OFFSET_FIRST) { (address + 1, address) } else { (address, address + 1) };
@@ -64,10 +65,10 @@ impl Addressing {
         let offset = match () {
             _ if operand >= signature.operands.len() => Offset::None,
             _ if has(Options::INDEXED) => Offset::Index { operand },
-            _ => Offset::Immediate { operand, scale: if has(Options::SCALED) { width / 8 } else { 1 } },
+            _ => Offset::Immediate { operand, scale: if has(Options::SCALED) { bytes } else { 1 } },
         };
         let value = if role == Role::Store { signature.defs } else { usize::from(updated == Some(0)) };
-        Ok(Addressing { base, offset, update, bytes: width / 8 * values as u8, value, values })
+        Ok(Addressing { base, offset, update, bytes: bytes * values as u8, value, values })
     }
 }
 
@@ -149,7 +150,7 @@ impl Place {
             return false;
         };
         let Some(&Operand::Stack(slot)) = l.operand(operand) else { return false };
-        (l.function()[slot].alignment | offset as u64) % u64::from(access.bytes) == 0
+        (l.function()[slot].alignment | offset as u64).is_multiple_of(access.bytes.into())
     }
 
     #[inline]

@@ -54,7 +54,7 @@ pub struct Model {
     pub caveats: Caveats,
     signature: &'static Signature,
     operator: Operator,
-    /// The bits that it works on or accesses.
+    /// The bits that it works on.
     width: u8,
     /// The width that it sign-extends its result to.
     extended_width: Option<u8>,

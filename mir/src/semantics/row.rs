@@ -37,8 +37,8 @@ struct Parameters<'a> {
     first_word: Option<&'a str>,
     family: Option<&'static Family>,
     operator: Option<Operator>,
-    width: Option<u8>,
-    extended_width: Option<u8>,
+    width: Option<u16>,
+    extended_width: Option<u16>,
     options: Options,
     caveats: Caveats,
     immediates: &'a str,
@@ -76,7 +76,7 @@ impl<'a> Parameters<'a> {
         if family.needs_operator() && self.operator.is_none() {
             return Err(TableError(format!("`{}` needs an operator, such as `add`", family.name)));
         }
-        let width = self.width.unwrap_or(pointer_bits);
+        let width = self.width.unwrap_or(pointer_bits.into());
         let is_access = matches!(family.role, Role::Load | Role::Store);
         if is_access && width < 8 || !is_access && width > 64 || self.extended_width > Some(64) {
             return Err(TableError(format!("`{}` cannot work on that many bits", family.name)));
@@ -89,8 +89,8 @@ impl<'a> Parameters<'a> {
             caveats: self.caveats,
             signature,
             operator: self.operator.unwrap_or(Operator::Move),
-            width,
-            extended_width: self.extended_width,
+            width: width.min(64) as u8,
+            extended_width: self.extended_width.map(|width| width as u8),
             options: self.options,
         }))
     }
@@ -143,9 +143,9 @@ impl Family {
     ];
 }
 
-fn width_named(word: &str) -> Result<u8, TableError> {
-    let width = word.parse().ok().filter(|width| [1, 8, 16, 32, 64, 128].contains(width));
-    width.ok_or_else(|| unknown(word, "a width of 1, 8, 16, 32, 64 or 128 bits"))
+fn width_named(word: &str) -> Result<u16, TableError> {
+    let width = word.parse().ok().filter(|width| [1, 8, 16, 32, 64, 128, 192, 256, 384, 512].contains(width));
+    width.ok_or_else(|| unknown(word, "the width of a register"))
 }
 
 fn caveat_named(word: &str) -> Result<Caveats, TableError> {

@@ -198,7 +198,9 @@ impl Target {
         };
         let code =
             SpillCode { store: known(self.opcode(store), store)?, load: known(self.opcode(load), load)?, address };
-        let subclasses = self[known(self.class(class), class)?].subclasses.clone();
+        let class = known(self.class(class), class)?;
+        self.classes[class].spill_code = Some(code);
+        let subclasses = self[class].subclasses.clone();
         for class in subclasses.ones().map(Class::new) {
             self.classes[class].spill_code.get_or_insert(code);
         }
