@@ -50,7 +50,7 @@ pub(crate) struct AddressSpace {
     /// The start and the end of each stack object, in order.
     pub objects: Vec<(u64, u64)>,
     slots: [Vec<u64>; 2],
-    symbols: FxHashMap<Object, u64>,
+    pub symbols: FxHashMap<Object, u64>,
     next_global: u64,
     next_constant: u64,
     /// The words of the jump tables.

@@ -1,6 +1,7 @@
 //! The public face of the interpreter: a machine that owns the buffers, and a session with two functions loaded.
 
-use spillcheck_mir::lower::{Bits, Label, Lowered, Op};
+use spillcheck_mir::Name;
+use spillcheck_mir::lower::{Bits, Label, Lowered, Object, Op};
 use spillcheck_mir::target::CellSet;
 
 use crate::address_space::AddressSpace;
@@ -78,6 +79,16 @@ impl<'a> Session<'a> {
 
     pub fn last_run(&self, side: Side) -> &Run {
         &self.machine.runs[side as usize]
+    }
+
+    /// Where a global is, if one of the functions refers to it.
+    pub fn address_of(&self, global: Name) -> Option<u64> {
+        self.machine.space.symbols.get(&Object::Named(global)).copied()
+    }
+
+    /// A byte of memory as the last run left it, or `None` if the address is unmapped.
+    pub fn byte_at(&self, address: u64) -> Option<Bits> {
+        self.machine.memory.load(&self.machine.space, address, 1)
     }
 
     /// The physical cells that a side reads anywhere.

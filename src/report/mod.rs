@@ -222,11 +222,7 @@ impl Value {
             let is_private = |operand: &spillcheck_mir::Operand| matches!(*operand, spillcheck_mir::Operand::Stack(slot) if function[slot].is_private());
             let how = match function[inst].opcode {
                 _ if function.operands(inst).iter().any(is_private) => {
-                    if function.has(inst, spillcheck_mir::Traits::STORE) {
-                        "spilled"
-                    } else {
-                        "reloaded"
-                    }
+                    if function.has(inst, spillcheck_mir::Traits::STORE) { "spilled" } else { "reloaded" }
                 }
                 spillcheck_mir::Opcode::PHI => "merged",
                 _ if at + 1 < way.len() => "copied",
