@@ -9,7 +9,7 @@ use cranelift_entity::SecondaryMap;
 use spillcheck_mir::target::{CellSet, Reserved};
 use spillcheck_mir::{Class, Function, PhysReg, Target};
 
-use super::{MAX_SETS, Pressure};
+use super::{MAX_SETS, Pressure, virtual_defs};
 
 /// A class that lacks at most this many units of a set, as `g8rc_nox0` does, is not worth a set of its own.
 const NEGLIGIBLE_UNITS: usize = 2;
@@ -76,7 +76,8 @@ impl PressureSets {
         let target = function.target;
         let pointers = target.conventions.pointer_class;
         self.classes.clear();
-        for class in function.vregs.values().map(|vreg| vreg.class).chain([pointers]) {
+        let named = function.code().flat_map(|inst| virtual_defs(function, inst));
+        for class in named.map(|reg| function[reg].class).chain([pointers]) {
             if self.classes.iter().all(|known| known.class != class) {
                 let usable = |reg: &&PhysReg| !target[**reg].cells.intersects(&self.reserved.avoided);
                 let mut members = target[class].order.iter().filter(usable).map(|&reg| units_of(target, reg));
@@ -86,7 +87,7 @@ impl PressureSets {
             }
         }
         self.classes.retain(|class| class.count > 0);
-        self.classes.sort_by_key(|it| (Reverse(it.count), it.class != pointers, Reverse(it.width), it.class));
+        self.classes.sort_by_key(|it| (Reverse(it.count), it.class != pointers, Reverse((it.width, target[it.class].spill_bytes)), it.class));
     }
 
     fn each(&self, entry: impl Fn(&PressureSet) -> i32) -> Pressure {
