@@ -61,13 +61,25 @@ impl Expect {
     pub fn of_files(before: &str, after: &str, target: &'static Target) -> Option<Self> {
         let options = ParseOptions { target: Some(target), ..Default::default() };
         let (before, after) = (Module::parse(before, options).ok()?, Module::parse(after, options).ok()?);
-        Some(match Verifier::new(Options::default()).verify(before.functions.first()?, after.functions.first()?) {
+        Some(Self::of(&Verifier::new(Options::default()).verify(before.functions.first()?, after.functions.first()?)))
+    }
+
+    pub fn of(verdict: &Verdict) -> Self {
+        match verdict {
             Verdict::Proved(proof) if proof.promises.is_empty() => Expect::Proved,
             Verdict::Proved(_) => Expect::Promise,
             Verdict::Refuted(_) => Expect::Refuted,
             Verdict::Unproved(_) => Expect::Unproved,
-        })
+        }
     }
+}
+
+/// Two files by their names, and what `verify` says of them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pair {
+    pub before: String,
+    pub after: String,
+    pub expect: Expect,
 }
 
 /// The campaign's seed, and the number of the case within it.
@@ -91,6 +103,9 @@ pub struct Finding {
     /// `None` where there is no `after.mir` to verify.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expect: Option<Expect>,
+    /// Further files of the folder to verify, such as a correct output.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pairs: Vec<Pair>,
     /// What makes `after.mir` from `before.mir`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<SubjectSpec>,
@@ -132,6 +147,7 @@ impl Finding {
             cause: cause.into(),
             message: String::new(),
             expect,
+            pairs: Vec::new(),
             subject: None,
             variant: 0,
             origin: None,

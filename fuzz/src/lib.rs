@@ -14,6 +14,7 @@ pub mod llc;
 mod mutate;
 mod panics;
 pub mod process;
+pub mod reduce;
 mod subject;
 
 pub use campaign::{Campaign, CampaignError, Counts, Coverage, Group, Report, SubjectSource};

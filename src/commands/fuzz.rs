@@ -8,7 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use spillcheck_fuzz::finding::Kind;
+use rayon::prelude::*;
+use spillcheck_fuzz::Group;
+use spillcheck_fuzz::finding::{Finding, Kind};
+use spillcheck_fuzz::reduce::reduce_finding;
 use spillcheck_fuzz::{Campaign, FuzzTarget, Report, Settings, SubjectSource, SubjectSpec, Tool, seed_from};
 use spillcheck_mir::{Function, Target};
 
@@ -81,6 +84,10 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     keep: u16,
 
+    /// Save findings as they were found
+    #[arg(long)]
+    no_reduce: bool,
+
     /// List every shape, opcode and transform with its count
     #[arg(long)]
     coverage: bool,
@@ -107,6 +114,7 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
     let spec = args.subject.spec()?;
     let has_baseline = matches!(spec.tool, Tool::Llc { baseline: Some(_), .. });
     let campaign = plan(&args, spec)?;
+    let jobs = campaign.jobs;
     ensure!(!args.out.is_file(), "--out {} is not a folder", args.out.display());
     ctrlc::set_handler(|| {
         if IS_INTERRUPTED.swap(true, Ordering::Relaxed) {
@@ -122,8 +130,25 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
         }
         if IS_INTERRUPTED.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
+    let (mut report, elapsed) = (report.inspect_err(|_| progress.finish_and_clear())?, started.elapsed());
+    if !args.no_reduce && !report.findings.is_empty() {
+        progress.set_message("reducing the findings");
+        reduce_findings(&mut report.findings, args.target.resolve()?, jobs)?;
+    }
     progress.finish_and_clear();
-    conclude(&args, &report?, started.elapsed(), has_baseline)
+    conclude(&args, &report, elapsed, has_baseline)
+}
+
+/// The findings are on disk already, so Ctrl-C leaves each as far as it has been reduced.
+fn reduce_findings(findings: &mut [Group], target: Option<&'static Target>, jobs: usize) -> anyhow::Result<()> {
+    let reduce = |dir: &PathBuf| reduce_finding(dir, target, None, &IS_INTERRUPTED);
+    let reduce_group = |group: &mut Group| {
+        group.reduced = std::iter::once(&group.dir).chain(&group.more).map(reduce).collect::<Result<_, _>>()?;
+        group.message = Finding::load(&group.dir)?.message;
+        anyhow::Ok(())
+    };
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(jobs.min(findings.len())).build()?;
+    threads.install(|| findings.par_iter_mut().try_for_each(reduce_group))
 }
 
 fn conclude(args: &Args, report: &Report, elapsed: Duration, has_baseline: bool) -> anyhow::Result<Status> {

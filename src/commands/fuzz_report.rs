@@ -85,6 +85,11 @@ fn print_group(out: &mut impl Write, group: &Group) -> io::Result<()> {
         // A tool's own words must not drive the terminal.
         writeln!(out, "  {}", line.replace(char::is_control, " "))?;
     }
+    match group.reduced.first() {
+        Some(Some(sizes)) => writeln!(out, "  reduced from {} to {} instructions", sizes.from, sizes.to)?,
+        Some(None) => writeln!(out, "  not reduced")?,
+        None => {}
+    }
     writeln!(out, "  id: {}", group.id)?;
     std::iter::once(&group.dir).chain(&group.more).try_for_each(|dir| writeln!(out, "  saved in {}", dir.display()))?;
     writeln!(out)

@@ -6,6 +6,8 @@ mod fuzz_report;
 mod generate;
 mod opt;
 mod pressure;
+mod reduce;
+mod replay;
 mod run;
 mod subject_options;
 mod verify;
@@ -21,6 +23,8 @@ pub enum Command {
     Generate(generate::Args),
     Opt(opt::Args),
     Pressure(pressure::Args),
+    Reduce(reduce::Args),
+    Replay(replay::Args),
     Completions(completions::Args),
 }
 
@@ -33,6 +37,8 @@ impl Command {
             Command::Generate(args) => generate::run(args),
             Command::Opt(args) => opt::run(args),
             Command::Pressure(args) => pressure::run(args),
+            Command::Reduce(args) => reduce::run(args),
+            Command::Replay(args) => replay::run(args),
             Command::Completions(args) => completions::run(args),
         }
     }

@@ -1,6 +1,7 @@
 //! The options that say what is under test, which `fuzz` and `reduce` share.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
@@ -40,9 +41,9 @@ pub struct SubjectOptions {
     #[arg(long, value_name = "PATH")]
     baseline_llc: Option<PathBuf>,
 
-    /// After this long on one function, the subject hangs
-    #[arg(long, value_name = "SECONDS", default_value_t = SubjectSpec::DEFAULT_TIMEOUT_SECONDS, value_parser = seconds)]
-    timeout: f64,
+    /// After this long on one function, the subject hangs [default: 5; for a test of `reduce`, 30]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<f64>,
 
     /// Flags for llc
     #[arg(last = true, value_name = "LLC FLAGS")]
@@ -65,6 +66,10 @@ impl SubjectOptions {
             || self.kind() != SubjectKind::Builtin
             || !self.passes.is_empty()
             || self.inject.is_some()
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout.map(Duration::from_secs_f64)
     }
 
     fn kind(&self) -> SubjectKind {
@@ -96,6 +101,11 @@ impl SubjectOptions {
         // A fault brings the passes that it needs.
         let passes =
             if self.passes.is_empty() && self.inject.is_none() { tool.default_passes() } else { self.passes.clone() };
-        Ok(SubjectSpec { tool, passes, inject: self.inject.clone(), timeout_seconds: self.timeout })
+        Ok(SubjectSpec {
+            tool,
+            passes,
+            inject: self.inject.clone(),
+            timeout_seconds: self.timeout.unwrap_or(SubjectSpec::DEFAULT_TIMEOUT_SECONDS),
+        })
     }
 }

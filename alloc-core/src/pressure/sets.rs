@@ -87,7 +87,9 @@ impl PressureSets {
             }
         }
         self.classes.retain(|class| class.count > 0);
-        self.classes.sort_by_key(|it| (Reverse(it.count), it.class != pointers, Reverse((it.width, target[it.class].spill_bytes)), it.class));
+        self.classes.sort_by_key(|it| {
+            (Reverse(it.count), it.class != pointers, Reverse((it.width, target[it.class].spill_bytes)), it.class)
+        });
     }
 
     fn each(&self, entry: impl Fn(&PressureSet) -> i32) -> Pressure {

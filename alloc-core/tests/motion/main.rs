@@ -18,7 +18,8 @@ fn parse(target: &str, body: &str) -> Function {
     let body: String = body.lines().map(|line| format!("  {}\n", line.trim())).collect();
     let text = format!("---\nname: f\ntracksRegLiveness: true\nbody: |\n{body}...\n");
     let options = ParseOptions { target: Some(Target::named(target).unwrap()), ..Default::default() };
-    let function = Module::parse(&text, options).unwrap_or_else(|error| panic!("{error:?}\n{text}")).functions.remove(0);
+    let function =
+        Module::parse(&text, options).unwrap_or_else(|error| panic!("{error:?}\n{text}")).functions.remove(0);
     check(&function);
     function
 }

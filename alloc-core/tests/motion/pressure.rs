@@ -31,7 +31,10 @@ fn classes_that_share_registers_share_a_set_by_their_weights() {
         BLR8 implicit $lr8, implicit $rm";
     let report = report("ppc64", body);
     let set = report.sets.iter().position(|set| set.name == "crrc").unwrap();
-    assert_eq!((report.blocks[1].peak(set, false), report.sets[set].limit, report.sets[set].preserved), (Some(5), 32, 12));
+    assert_eq!(
+        (report.blocks[1].peak(set, false), report.sets[set].limit, report.sets[set].preserved),
+        (Some(5), 32, 12)
+    );
 }
 
 #[test]

@@ -90,7 +90,8 @@ fn room_in_a_large_set_does_not_make_up_for_an_overflow_of_a_small_one() {
             bb.5:
             %12:g8rc = ISEL8 %0, %1, %11.sub_eq";
         let compares = repeated(100..100 + fields, "%N:crrc = CMPDI %2, 1");
-        let uses = (100..100 + fields).map(|n| format!("%{}:g8rc = ISEL8 %0, %1, %{n}.sub_eq\nSTD %{0}, 0, %0\n", n + 50));
+        let uses =
+            (100..100 + fields).map(|n| format!("%{}:g8rc = ISEL8 %0, %1, %{n}.sub_eq\nSTD %{0}, 0, %0\n", n + 50));
         let function = in_loop(header, &(compares + &uses.collect::<String>()), "STD %12, 0, %0", "");
         blocks_of(&function, "%12:g8rc =")
     };

@@ -10,7 +10,7 @@ use super::plan::Plan;
 use super::worker::{Failed, Outcome};
 use super::{Campaign, CampaignError, Group, Report};
 use crate::finding::{AFTER, BEFORE, Expect, Finding, Origin, UNREDUCED};
-use crate::{Generator, Shapes, process};
+use crate::{Generator, Shapes, SubjectSpec, Tool, process};
 
 /// Causes come from a subject's own messages, which could differ in every case. Further ones share one group.
 const MOST_GROUPS: usize = 200;
@@ -107,7 +107,7 @@ pub(crate) fn save_group(
         subject: failed.spec.clone(),
         variant: failed.variant,
         origin: seed.map(|seed| Origin { seed, case: failed.case }),
-        replay: replay_command(&dir, replay_flags),
+        replay: replay_command(&dir, failed.spec.as_ref(), replay_flags),
         ..Finding::new(failed.problem.kind, &failed.pass, failed.target.triple, &failed.problem.cause)
     };
     let after = failed.after.as_ref().map(|after| after.to_mir());
@@ -118,9 +118,15 @@ pub(crate) fn save_group(
     let files: Vec<_> = files.into_iter().filter_map(|(name, text)| Some((name, text?))).collect();
     finding.save(&dir, &files).map_err(|cause| CampaignError::Unwritable { path: dir.clone(), cause })?;
     let Finding { kind, pass, target, cause, message, .. } = finding;
-    Ok(Group { kind, pass, target, cause, id, dir, more: Vec::new(), message, count: 1 })
+    Ok(Group { kind, pass, target, cause, id, dir, more: Vec::new(), message, count: 1, reduced: Vec::new() })
 }
 
-fn replay_command(dir: &Path, flags: &[String]) -> String {
-    process::quote(["spillcheck", "replay", &dir.to_string_lossy()].into_iter().chain(flags.iter().map(String::as_str)))
+fn replay_command(dir: &Path, subject: Option<&SubjectSpec>, flags: &[String]) -> String {
+    let tools = subject.is_some_and(|spec| spec.tool != Tool::Builtin).then_some("--run-tools");
+    process::quote(
+        ["spillcheck", "replay", &dir.to_string_lossy()]
+            .into_iter()
+            .chain(tools)
+            .chain(flags.iter().map(String::as_str)),
+    )
 }

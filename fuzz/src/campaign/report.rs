@@ -8,6 +8,7 @@ use serde::Serialize;
 use spillcheck_alloc_core::Stats;
 
 use crate::finding::Kind;
+use crate::reduce::Shrinkage;
 
 macro_rules! counts {
     ($($(#[$doc:meta])* $field:ident,)*) => {
@@ -63,6 +64,9 @@ pub struct Group {
     /// What is wrong with the first case.
     pub message: String,
     pub count: u64,
+    /// For each folder, how far its case has been reduced. `None` is a case that does not fail when it is read back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reduced: Vec<Option<Shrinkage>>,
 }
 
 /// What the cases exercised.
