@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use spillcheck_mir::Traits;
 use spillcheck_mir::lower::{Bits, EventKind, Label, Op};
 
+use crate::facts::{self, Accesses};
 use crate::memory::Written;
-use crate::{Ending, Input, Session, Side, Trace, Watcher, facts};
+use crate::{Ending, Input, Session, Side, Watcher};
 
 /// How often the set of invariant addresses may grow before the input is given up.
 const MOST_PINNINGS: usize = 8;
@@ -79,16 +80,15 @@ impl Session<'_> {
 
     fn confirm(&mut self, input: &Input) -> Comparison {
         let (before, step_limit) = (self.code(Side::Before), self.machine.step_limit);
-        let mut trace = Trace::default();
-        let is_settled = (0..MOST_PINNINGS).any(|_| {
-            trace.clear();
-            self.execute(Side::Before, input, &mut trace, step_limit, false);
+        let settled = (0..MOST_PINNINGS).find_map(|_| {
+            let mut accesses = Accesses::new(before);
+            self.execute(Side::Before, input, &mut accesses, step_limit, false);
             let pinned = &mut self.machine.memory.pinned;
             let known = pinned.len();
-            pinned.extend(facts::invariant_words(before, &trace));
-            pinned.len() == known
+            pinned.extend(accesses.invariant_words());
+            (pinned.len() == known).then_some(accesses)
         });
-        if !is_settled || !facts::hold(before, &trace) {
+        if !settled.is_some_and(|accesses| accesses.keep_apart()) {
             return Comparison::DoesNotCount(Excuse::BrokenFact);
         }
         let guessed = self.finish_comparison(input, &mut (), false);

@@ -3,62 +3,91 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
-use spillcheck_mir::lower::{Bits, Lowered, Op, Operator, low_bits, sign_extend};
-use spillcheck_mir::{Function, Inst, InstFlags, MemOperand};
+use spillcheck_mir::lower::{Bits, EdgeId, Lowered, Op, Operator, low_bits, sign_extend};
+use spillcheck_mir::{EntityRef, Function, Inst, InstFlags, MemOperand};
 
-use crate::Trace;
+use crate::{Step, Watcher};
 
-/// One byte of one executed access.
+/// One executed access.
 #[derive(Clone, Copy)]
 struct Touch {
     inst: Inst,
     is_store: bool,
     /// How many edges the run had taken.
-    visit: usize,
+    visit: u32,
 }
 
-fn touches<'a>(code: Lowered<'a>, trace: &'a Trace) -> impl Iterator<Item = (u64, Touch)> + 'a {
-    let mask = low_bits(code.function.target.pointer_bits);
-    let accesses = trace.steps.iter().enumerate().filter_map(move |(at, step)| {
-        let (bytes, is_store) = match code.program.ops[step.op] {
+/// Records the accesses of a run.
+pub(crate) struct Accesses<'a> {
+    code: Lowered<'a>,
+    /// Each with its address and its number of bytes.
+    log: Vec<(u64, u8, Touch)>,
+    visit: u32,
+}
+
+impl Watcher for Accesses<'_> {
+    #[inline]
+    fn step(&mut self, step: Step) {
+        let (bytes, is_store) = match self.code.program.ops[step.op] {
             Op::Load { bytes, .. } => (bytes, false),
             Op::Store { bytes, .. } => (bytes, true),
-            _ => return None,
+            _ => return,
         };
-        let visit = trace.edges.partition_point(|edge| edge.0 <= at);
-        Some((step.address(), bytes, Touch { inst: code.program.origins[step.op]?, is_store, visit }))
-    });
-    accesses.flat_map(move |(address, bytes, touch)| {
-        (0..bytes).map(move |at| (address.wrapping_add(at.into()) & mask, touch))
-    })
+        if let Some(inst) = self.code.program.origins[step.op] {
+            self.log.push((step.address(), bytes, Touch { inst, is_store, visit: self.visit }));
+        }
+    }
+
+    fn edge(&mut self, _edge: EdgeId, _values: &[Bits]) {
+        self.visit = self.visit.wrapping_add(1);
+    }
+}
+
+impl<'a> Accesses<'a> {
+    pub fn new(code: Lowered<'a>) -> Self {
+        Accesses { code, log: Vec::new(), visit: 0 }
+    }
+
+    fn bytes(&self) -> impl Iterator<Item = (u64, Touch)> {
+        let mask = low_bits(self.code.function.target.pointer_bits);
+        self.log.iter().flat_map(move |&(address, bytes, touch)| {
+            (0..bytes).map(move |at| (address.wrapping_add(at.into()) & mask, touch))
+        })
+    }
+
+    /// The aligned words that invariant loads read.
+    pub fn invariant_words(&self) -> impl Iterator<Item = u64> {
+        let mut answers = vec![None; self.code.function.inst_capacity()];
+        let is_invariant = move |(_, touch): &(u64, Touch)| {
+            *answers[touch.inst.index()].get_or_insert_with(|| is_invariant(self.code.function, *touch))
+        };
+        self.bytes().filter(is_invariant).map(|byte| byte.0 & !7)
+    }
+
+    /// Whether no two accesses that are stated to be apart met at a byte that one of them wrote.
+    pub fn keep_apart(&self) -> bool {
+        let mut earlier: FxHashMap<u64, SmallVec<[Touch; 2]>> = FxHashMap::default();
+        let mut cleared = FxHashSet::default();
+        for (address, touch) in self.bytes() {
+            let earlier = earlier.entry(address).or_default();
+            for &other in earlier.iter().filter(|other| (other.is_store || touch.is_store) && other.inst != touch.inst)
+            {
+                let at_once = other.visit == touch.visit;
+                if cleared.insert((other.inst, touch.inst, at_once))
+                    && stated_apart(self.code.function, [other, touch], at_once)
+                {
+                    return false;
+                }
+            }
+            earlier.retain(|other| (other.inst, other.is_store) != (touch.inst, touch.is_store));
+            earlier.push(touch);
+        }
+        true
+    }
 }
 
 fn is_invariant(function: &Function, touch: Touch) -> bool {
     !touch.is_store && function.memory(touch.inst).iter().any(|access| function.is_invariant(access))
-}
-
-/// The aligned words that invariant loads read.
-pub(crate) fn invariant_words<'a>(code: Lowered<'a>, trace: &'a Trace) -> impl Iterator<Item = u64> + 'a {
-    touches(code, trace).filter(move |touch| is_invariant(code.function, touch.1)).map(|touch| touch.0 & !7)
-}
-
-/// Whether no two accesses that are stated to be apart met at a byte that one of them wrote.
-pub(crate) fn hold(code: Lowered, trace: &Trace) -> bool {
-    let function = code.function;
-    let mut earlier: FxHashMap<u64, SmallVec<[Touch; 2]>> = FxHashMap::default();
-    let mut cleared = FxHashSet::default();
-    for (address, touch) in touches(code, trace) {
-        let earlier = earlier.entry(address).or_default();
-        for &other in earlier.iter().filter(|other| (other.is_store || touch.is_store) && other.inst != touch.inst) {
-            let at_once = other.visit == touch.visit;
-            if cleared.insert((other.inst, touch.inst, at_once)) && stated_apart(function, [other, touch], at_once) {
-                return false;
-            }
-        }
-        earlier.retain(|other| (other.inst, other.is_store) != (touch.inst, touch.is_store));
-        earlier.push(touch);
-    }
-    true
 }
 
 fn stated_apart(function: &Function, [first, second]: [Touch; 2], at_once: bool) -> bool {

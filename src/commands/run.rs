@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long)]
     trace: bool,
     /// Stop after this many operations
-    #[arg(long, value_name = "N", default_value_t = 1_000_000)]
+    #[arg(long, value_name = "N", default_value_t = LONGEST_TRACE)]
     steps: u64,
     /// Print the result as JSON
     #[arg(long)]

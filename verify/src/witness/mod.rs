@@ -10,6 +10,8 @@ mod provenance;
 mod shrink;
 mod steering;
 
+use std::cmp::Reverse;
+
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use spillcheck_interp::{Comparison, Difference, Ending, Input, Outcomes, Session, Side, Source};
@@ -21,7 +23,8 @@ use provenance::Provenance;
 use steering::Map;
 
 /// Most runs that are of any use are short, so the limit starts low and grows only now and then.
-const STEP_LIMITS: [u64; 8] = [2_000, 6_000, 2_000, 20_000, 2_000, 6_000, 6_000, 100_000];
+const STEP_LIMITS: [u64; 8] = [2_000, 6_000, 2_000, 20_000, 2_000, 6_000, 6_000, LONG_RUN];
+const LONG_RUN: u64 = 100_000;
 const MOST_REPAIRS: usize = 24;
 /// After this many tries without progress the search starts afresh.
 const PATIENCE: usize = 60;
@@ -47,6 +50,8 @@ struct Search<'a> {
     chooser: Chooser<'a>,
     rng: SmallRng,
     budget: u64,
+    /// The input that came nearest to the failing place among those that reached the step limit, and ran longest.
+    unfinished: Option<((u32, Reverse<u64>), Choices)>,
 }
 
 pub(crate) fn search(session: Session, gap: &Gap, steps: u64) -> Option<Witness> {
@@ -55,12 +60,28 @@ pub(crate) fn search(session: Session, gap: &Gap, steps: u64) -> Option<Witness>
     let chooser = Chooser::new(before, session.physical_reads(Side::Before));
     // A small function has few paths, and needs no long search.
     let budget = steps.min(steps / 8 + steps / 400 * before.program.ops.len() as u64);
-    let mut search = Search { map: Map::new(before, goals), chooser, session, rng: SmallRng::seed_from_u64(0), budget };
-    let choices = (0..).map_while(|round| (search.budget > 0).then(|| search.climb(round, gap))).flatten().next()?;
+    let mut search = Search {
+        map: Map::new(before, goals),
+        chooser,
+        session,
+        rng: SmallRng::seed_from_u64(0),
+        budget,
+        unfinished: None,
+    };
+    let choices = (0..).map_while(|round| (search.budget > 0).then(|| search.climb(round, gap))).flatten().next();
 
-    search.session.set_step_limit(STEP_LIMITS[7]);
-    search.budget = steps / 2;
-    let input = search.shrink(choices);
+    let input = match choices {
+        Some(choices) => {
+            search.session.set_step_limit(LONG_RUN);
+            search.budget = steps / 2;
+            search.shrink(choices)
+        }
+        // A loop with a fixed trip count cannot be cut short, so the most promising endless run gets to go on.
+        None => {
+            search.session.set_step_limit(steps);
+            search.unfinished?.1.input(before.function.target)
+        }
+    };
     let Comparison::Differs(difference) = search.session.compare(&input) else { return None };
     let places = [Side::Before, Side::After].map(|side| search.session.place(&difference, side));
     Some(Witness { outcomes: search.session.describe(&difference), input, difference, places })
@@ -70,7 +91,7 @@ impl Search<'_> {
     /// Starts from a fresh input and improves it until it shows a difference or stops getting better.
     fn climb(&mut self, round: usize, gap: &Gap) -> Option<Choices> {
         let floor = 2 * self.session.code(Side::Before).program.ops.len() as u64;
-        self.session.set_step_limit(STEP_LIMITS[round % STEP_LIMITS.len()].max(floor.min(STEP_LIMITS[7])));
+        self.session.set_step_limit(STEP_LIMITS[round % STEP_LIMITS.len()].max(floor.min(LONG_RUN)));
         self.chooser.change_style(&mut self.rng);
         let mut next = Choices { seed: round as u64, calls_keep_memory: round % 4 != 2, values: Vec::new() };
         if round < 2 {
@@ -81,6 +102,10 @@ impl Search<'_> {
         while self.budget > 0 && fruitless < if round < 8 { 2 } else { PATIENCE } {
             let ending = self.run_and_repair(&mut next);
             let distance = self.map.distance(&self.session.last_run(Side::Before).visited);
+            let promise = (distance, Reverse(self.session.last_run(Side::Before).steps));
+            if ending == Ending::StepLimit && self.unfinished.as_ref().is_none_or(|known| promise < known.0) {
+                self.unfinished = Some((promise, next.clone()));
+            }
             let comparison = counts(ending).then(|| self.compare(&next.input(self.chooser.target())));
             if let Some(Comparison::Differs(_)) = comparison {
                 return Some(next);
