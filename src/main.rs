@@ -1,5 +1,6 @@
 //! The `spillcheck` command: parses the command line, runs one command, and turns its result into an exit status.
 
+mod audit;
 mod commands;
 mod input;
 mod options;

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod audit;
 mod completions;
 mod fuzz;
 mod fuzz_report;
@@ -17,6 +18,7 @@ use crate::Status;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Fuzz(fuzz::Args),
+    Audit(audit::Args),
     Verify(verify::Args),
     Run(run::Args),
     #[command(name = "gen")]
@@ -32,6 +34,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<Status> {
         match self {
             Command::Fuzz(args) => fuzz::run(args),
+            Command::Audit(args) => audit::run(args),
             Command::Verify(args) => verify::run(args),
             Command::Run(args) => run::run(args),
             Command::Generate(args) => generate::run(args),

@@ -42,7 +42,7 @@ impl Report {
         rendered.into_iter().map(|group| renderer.render(&[group]) + "\n\n").collect()
     }
 
-    pub(super) fn headline(&self) -> String {
+    pub fn headline(&self) -> String {
         match (&self.constraint, &self.reason, &self.message) {
             (Some(constraint), ..) => constraint.message.clone(),
             (_, Some(reason), Some(message)) if self.witness.is_none() => format!("{reason}: {message}"),

@@ -25,6 +25,7 @@ use spillcheck_mir::{Function, Module};
 pub use command::{TestCommand, TestError};
 use edit::{Edit, Size};
 use guard::Guard;
+pub use ir::pruned;
 pub use subject::{ReduceError, Shrinkage, SubjectOracle, reduce_finding, with_report};
 
 /// Says which candidates still fail in the way that the original did.
