@@ -10,6 +10,7 @@ use spillcheck_mir::VReg;
 
 use super::Allocation;
 use super::banks::{Units, each_unit};
+use super::occupancy::chunks;
 use super::values::Stage;
 use crate::PassError;
 
@@ -123,7 +124,7 @@ impl Allocation<'_> {
     /// The register whose heaviest occupant in a value's interval is lightest, if that is lighter than the value.
     fn cheapest_eviction(&mut self, vreg: VReg) -> Option<u8> {
         let value = &self.state.values[vreg];
-        let (limit, length, barred) = (EVICTION_MARGIN * value.weight, value.length, value.barred);
+        let (mut limit, length, barred) = (EVICTION_MARGIN * value.weight, value.length, value.barred);
         if length > LONG_INTERVAL && limit.is_finite() {
             self.state.eviction_budget = self.state.eviction_budget.checked_sub(length as usize)?;
         }
@@ -131,37 +132,38 @@ impl Allocation<'_> {
         let fixed = segments.iter().fold(barred | !bank.open, |fixed, segment| {
             fixed | bank.blocked(&bank.fixed, class, segment.start, segment.end)
         });
-        let mut candidates = if class.is_simple { class.members & !fixed } else { !fixed };
-        let mut heaviest = [0.0f32; 64];
-        for segment in segments {
-            for point in segment.start..segment.end {
-                let arrivals = if point == segment.start { Units::MAX } else { bank.starts[point as usize] };
-                for unit in each_unit(arrivals & candidates & bank.busy.at(point)) {
-                    let weight = self.state.values[bank.owner(unit, point)].weight;
-                    heaviest[usize::from(unit)] = heaviest[usize::from(unit)].max(weight);
-                    candidates &= !(Units::from(weight >= limit) << unit);
-                }
-                if candidates == 0 {
-                    return None;
-                }
-            }
-        }
-        let cost = |&unit: &u8| each_unit(class.units(unit)).map(|part| heaviest[usize::from(part)].to_bits()).max();
-        each_unit(class.avoiding(!candidates)).min_by_key(cost)
+        
+        let mut best = None;
+'registers: for unit in each_unit(class.avoiding(fixed)) {
+let mut heaviest = 0.0f32;
+for part in each_unit(class.units(unit)) {
+for (chunk, wanted) in segments.iter().flat_map(|segment| chunks(segment.start, segment.end)) {
+for (victim, _) in bank.tenants(part, chunk).filter(|tenant| tenant.1 & wanted != 0) {
+heaviest = heaviest.max(self.state.values[victim].weight);
+if heaviest >= limit {
+continue 'registers;
+}
+}
+}
+}
+(best, limit) = (Some(unit), heaviest);
+}
+best
     }
 
     fn evict(&mut self, vreg: VReg, unit: u8) {
-        let units = self.class(vreg).units(unit);
-        for at in 0..self.state.liveness.segments(vreg).len() {
-            let segment = self.state.liveness.segments(vreg)[at];
-            for point in segment.start..segment.end {
-                while let Some(taken) = each_unit(self.bank(vreg).busy.at(point) & units).next() {
-                    let victim = self.bank(vreg).owner(taken, point);
-                    self.release(victim);
-                    self.enqueue(victim);
-                }
-            }
-        }
+        let mut victims = smallvec::SmallVec::<[VReg; 8]>::new();
+for part in each_unit(self.class(vreg).units(unit)) {
+for segment in self.state.liveness.segments(vreg) {
+victims.extend(self.bank(vreg).holders(part, segment.start, segment.end));
+}
+}
+for victim in victims {
+if self.state.values[victim].stage == Stage::Whole {
+self.release(victim);
+self.enqueue(victim);
+}
+}
     }
 
     /// Gives the homeless what later evictions have left free, and the callee-saved registers that they are worth together.

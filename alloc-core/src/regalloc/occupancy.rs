@@ -5,13 +5,25 @@
 use std::ops::Range;
 
 use spillcheck_mir::cfg::refill;
-use spillcheck_mir::{EntityRef, Function, Operand, RegFlags, VReg};
+use spillcheck_mir::{ Function, Operand, RegFlags, VReg};
 
 use super::banks::{Banks, ClassUnits, Units, each_unit};
 use crate::PassError;
 use crate::numbering::{Node, NodeKind, Numbering, Point};
 
 const CHUNK: usize = 64;
+const NONE: u32 = u32::MAX;
+
+/// A set of the points of one chunk.
+type Points = u64;
+
+/// The points of one chunk at which a value holds one unit.
+#[derive(Clone, Copy)]
+struct Tenancy {
+points: Points,
+vreg: VReg,
+next: u32,
+}
 
 /// A set of units for each point, and the union for each chunk of points.
 #[derive(Default)]
@@ -26,13 +38,20 @@ impl Track {
         self.points[point as usize]
     }
 
-    #[inline]
-    pub fn over(&self, start: Point, end: Point) -> Units {
+    #[inline(always)]
+pub fn over(&self, start: Point, end: Point) -> Units {
         let (start, end) = (start as usize, end as usize);
-        let (first, last) = (start.div_ceil(CHUNK), end / CHUNK);
-        if first >= last {
-            return union(&self.points[start..end]);
-        }
+        match self.points[start..end] {
+[] => 0,
+[only] => only,
+[first, second] => first | second,
+ref points if points.len() < 2 * CHUNK => union(points),
+_ => self.over_chunks(start, end),
+}
+}
+
+fn over_chunks(&self, start: usize, end: usize) -> Units {
+let (first, last) = (start.div_ceil(CHUNK), end / CHUNK);
         union(&self.points[start..first * CHUNK])
             | union(&self.chunks[first..last])
             | union(&self.points[last * CHUNK..end])
@@ -41,16 +60,12 @@ impl Track {
     #[inline]
     fn add(&mut self, range: Range<usize>, units: Units) {
         if units != 0 && !range.is_empty() {
-            self.chunks[range.start / CHUNK..=(range.end - 1) / CHUNK].iter_mut().for_each(|chunk| *chunk |= units);
+            self.chunks[range.start / CHUNK..range.end.div_ceil(CHUNK)].iter_mut().for_each(|chunk| *chunk |= units);
             self.points[range].iter_mut().for_each(|point| *point |= units);
         }
     }
 
-    fn refresh_chunks(&mut self, range: Range<usize>) {
-        for chunk in range.start / CHUNK..range.end.div_ceil(CHUNK) {
-            self.chunks[chunk] = union(&self.points[chunk * CHUNK..][..CHUNK]);
-        }
-    }
+    
 }
 
 #[inline]
@@ -71,11 +86,9 @@ pub(super) struct Occupancy {
     /// The units that the code itself names or clobbers. They are busy too.
     pub fixed: Track,
     pub busy: Track,
-    /// The units in which a new owner may begin at each point.
-    pub starts: Vec<Units>,
-    /// By unit and point. It is stale where the unit is fixed or not busy.
-    owners: Vec<u32>,
-    stride: usize,
+    /// By chunk and unit, a list of those who hold it.
+first_tenancies: Vec<[u32; 64]>,
+tenancies: Vec<Tenancy>,
     /// The calls, last first, and the units whose upper parts any of them clobbers.
     calls: Vec<Point>,
     clobbered_above: Units,
@@ -90,14 +103,11 @@ impl Occupancy {
         code: (&Function, &Numbering, &[Point]),
     ) -> Result<(), PassError> {
         let (function, numbering, mut fixed_points) = code;
-        self.stride = numbering.point_count().next_multiple_of(CHUNK);
-        refill(&mut self.fixed.points, self.stride, 0);
-        refill(&mut self.fixed.chunks, self.stride / CHUNK, 0);
-        refill(&mut self.starts, self.stride, 0);
-        if self.owners.len() < 64 * self.stride {
-            // Zeroed pages cost nothing until they are touched.
-            self.owners = vec![0; (64 * self.stride).next_power_of_two()];
-        }
+        let chunks = numbering.point_count().div_ceil(CHUNK);
+refill(&mut self.fixed.points, chunks * CHUNK, 0);
+refill(&mut self.fixed.chunks, chunks, 0);
+refill(&mut self.first_tenancies, chunks, [NONE; 64]);
+self.tenancies.clear();
         self.calls.clear();
         (self.is_active, self.clobbered_above, self.open) = (true, 0, 0);
         let (mut live, mut continues) = (0, false);
@@ -189,39 +199,85 @@ impl Occupancy {
         track.over(start, end) | if class.is_wide && has_call() { self.clobbered_above } else { 0 }
     }
 
-    /// Only for a unit that is busy and not fixed.
+    /// The values that hold a unit in a chunk, each with the points at which it does.
     #[inline]
-    pub fn owner(&self, unit: u8, point: Point) -> VReg {
-        VReg::new(self.owners[usize::from(unit) * self.stride + point as usize] as usize)
+    pub fn tenants(&self, unit: u8, chunk: usize) -> impl Iterator<Item = (VReg, Points)> {
+        let first = self.tenancies.get(self.first_tenancies[chunk][usize::from(unit % 64)] as usize);
+        std::iter::successors(first, |tenancy| self.tenancies.get(tenancy.next as usize)).map(|tenancy| (tenancy.vreg, tenancy.points))
+    }
+
+    /// The values that hold a unit somewhere in a range. One may come more than once.
+    #[inline]
+    pub fn holders(&self, unit: u8, start: Point, end: Point) -> impl Iterator<Item = VReg> {
+        chunks(start, end).flat_map(move |(chunk, wanted)| self.tenants(unit, chunk).filter(move |tenant| tenant.1 & wanted != 0).map(|tenant| tenant.0))
     }
 
     #[inline]
     pub fn holder(&self, unit: u8, point: Point) -> Option<VReg> {
-        ((self.busy.at(point) & !self.fixed.at(point)) >> unit & 1 != 0).then(|| self.owner(unit, point))
+        self.tenants(unit, point as usize / CHUNK).find(|tenant| tenant.1 >> (point as usize % CHUNK) & 1 != 0).map(|tenant| tenant.0)
     }
 
     #[inline]
     pub fn occupy(&mut self, vreg: VReg, units: Units, start: Point, end: Point) {
-        let range = start as usize..end as usize;
-        self.starts[range.start] |= units;
-        self.busy.add(range.clone(), units);
-        for unit in each_unit(units) {
-            self.owners[usize::from(unit) * self.stride..][range.clone()].fill(vreg.index() as u32);
+        self.busy.add(start as usize..end as usize, units);
+        for (chunk, points) in chunks(start, end) {
+            for unit in each_unit(units) {
+                let first = &mut self.first_tenancies[chunk][usize::from(unit % 64)];
+                match self.tenancies.get_mut(*first as usize) {
+                    Some(latest) if latest.vreg == vreg => latest.points |= points,
+                    _ => self.tenancies.push(Tenancy { points, vreg, next: std::mem::replace(first, self.tenancies.len() as u32) }),
+                }
+            }
         }
     }
 
-    /// Frees what a register still has of a range that it was given.
+    /// Frees what a value has of some units in a range.
     pub fn vacate(&mut self, vreg: VReg, units: Units, start: Point, end: Point) {
-        let range = start as usize..end as usize;
-        for unit in each_unit(units) {
-            let owners = &self.owners[usize::from(unit) * self.stride..][range.clone()];
-            for (busy, &owner) in self.busy.points[range.clone()].iter_mut().zip(owners) {
-                *busy &= if owner == vreg.index() as u32 { !(1 << unit) } else { !0 };
+        for (chunk, wanted) in chunks(start, end) {
+            for unit in each_unit(units) {
+                let mut freed = self.end_tenancies(vreg, unit, chunk, wanted);
+                let points = &mut self.busy.points[chunk * CHUNK..][..CHUNK];
+                while freed != 0 {
+                    let first = freed.trailing_zeros() as usize;
+                    let count = (freed >> first).trailing_ones() as usize;
+                    points[first..first + count].iter_mut().for_each(|busy| *busy &= !(1 << unit));
+                    freed &= freed.wrapping_add(1 << first);
+                }
+                if self.first_tenancies[chunk][usize::from(unit % 64)] == NONE {
+                    self.busy.chunks[chunk] &= !(1 << unit) | self.fixed.chunks[chunk];
+                }
             }
         }
-        if let Some(next) = self.starts.get_mut(range.end) {
-            *next |= units;
-        }
-        self.busy.refresh_chunks(range);
     }
+
+    /// Returns the points that the value had.
+    #[inline]
+    fn end_tenancies(&mut self, vreg: VReg, unit: u8, chunk: usize, wanted: Points) -> Points {
+        let first = &mut self.first_tenancies[chunk][usize::from(unit % 64)];
+        let (mut freed, mut previous, mut at) = (0, NONE, *first);
+        while let Some(tenancy) = self.tenancies.get_mut(at as usize) {
+            if tenancy.vreg == vreg {
+                freed |= tenancy.points & wanted;
+                tenancy.points &= !wanted;
+            }
+            let Tenancy { points, next, .. } = *tenancy;
+            match self.tenancies.get_mut(previous as usize) {
+                _ if points != 0 => previous = at,
+                Some(previous) => previous.next = next,
+                None => *first = next,
+            }
+            at = next;
+        }
+        freed
+    }
+}
+
+/// The chunks that a range, which is not empty, has points in.
+#[inline]
+pub(super) fn chunks(start: Point, end: Point) -> impl Iterator<Item = (usize, Points)> {
+    let (start, last) = (start as usize, end as usize - 1);
+    (start / CHUNK..last / CHUNK + 1).map(move |chunk| {
+        let (low, high) = (start.saturating_sub(chunk * CHUNK), (last - chunk * CHUNK).min(CHUNK - 1));
+        (chunk, Points::MAX << low & Points::MAX >> (CHUNK - 1 - high))
+    })
 }

@@ -180,7 +180,7 @@ impl Allocation<'_> {
     ) -> Option<(Step, PhysReg)> {
         let bank = self.bank(vreg);
         each_unit(bank.busy.at(gap) & !bank.fixed.at(gap)).find_map(|unit| {
-            let base = self.bank(vreg).owner(unit, gap);
+            let base = self.bank(vreg).holder(unit, gap)?;
             self.state.values[base].recipe?;
             let source = self.class(base).register(self.live_register(base, gap)?);
             let is_final = self.state.liveness.final_def(base)? < gap;

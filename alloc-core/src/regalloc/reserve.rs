@@ -17,6 +17,8 @@ use crate::numbering::Point;
 
 /// The distance to the next use of a value that the loop or function at hand does not use again.
 const FAR: f32 = 1e6;
+/// A hole reaches at most this many points to each side, which bounds the time that it takes to make.
+const WIDEST_HOLE: Point = 4096;
 
 impl Allocation<'_> {
     pub(super) fn reserve_uses(&mut self, vreg: VReg) -> Result<(), PassError> {
@@ -75,16 +77,12 @@ impl Allocation<'_> {
             None => (displaced && choice(victim) > choice(vreg)).then_some(0.0),
         };
         let merit = |unit: u8| {
-            let (mut least, mut previous) = (f32::INFINITY, None);
-            for (part, point) in
-                each_unit(class.units(unit)).flat_map(|part| range.clone().map(move |point| (part, point)))
-            {
-                if let Some(victim) =
-                    bank.holder(part, point).filter(|&victim| previous.replace(victim) != Some(victim))
-                {
-                    least = least.min(merit_of(victim)?);
-                }
-            }
+            let mut least = f32::INFINITY;
+for part in each_unit(class.units(unit)) {
+for victim in bank.holders(part, range.start, range.end) {
+least = least.min(merit_of(victim)?);
+}
+}
             Some((least.to_bits(), unit))
         };
         each_unit(class.avoiding(fixed)).filter_map(merit).max().map(|best| best.1)
@@ -139,10 +137,8 @@ impl Allocation<'_> {
                         after.first().map_or(bounds.end, |&next| self.range_of(next).start.min(bounds.end)),
                     )
                 });
-            let is_held = |point: &Point| self.bank(vreg).holder(part, *point) == Some(victim);
-            let start = (low..point).rev().take_while(is_held).last().unwrap_or(point);
-            let end = (point..high).take_while(is_held).last().unwrap_or(point) + 1;
-            self.bank_mut(vreg).vacate(victim, 1 << part, start, end);
+            let (start, end) = (low.max(point.saturating_sub(WIDEST_HOLE)), high.min(point + WIDEST_HOLE).max(point + 1));
+self.bank_mut(vreg).vacate(victim, 1 << part, start.min(point), end);
             self.make_homeless(victim);
         }
     }
@@ -190,16 +186,7 @@ impl Allocation<'_> {
             is_idle.then(|| (self.cost_of_hole(victim).to_bits(), unit, victim))
         });
         let (_, unit, victim) = idle.min()?;
-        let mut point = points.start;
-        while point < points.end {
-            let held = (point..points.end)
-                .take_while(|&point| self.bank(vreg).holder(unit, point) == Some(victim))
-                .count() as Point;
-            if held > 0 {
-                self.bank_mut(vreg).vacate(victim, 1 << unit, point, point + held);
-            }
-            point += held + 1;
-        }
+        self.bank_mut(vreg).vacate(victim, 1 << unit, points.start, points.end);
         self.make_homeless(victim);
         Some(())
     }
