@@ -20,6 +20,16 @@ impl UnionFind {
         member
     }
 
+    /// Makes each member's parent its root.
+    pub fn flatten(&mut self) {
+        (0..self.parents.len()).for_each(|member| self.parents[member] = self.find(member) as u32);
+    }
+
+    #[inline]
+    pub fn parent(&self, member: usize) -> usize {
+        self.parents[member] as usize
+    }
+
     /// Both must be roots. The first stays one.
     #[inline]
     pub fn attach(&mut self, root: usize, other: usize) {

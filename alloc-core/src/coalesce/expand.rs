@@ -142,9 +142,14 @@ impl Expander {
             let Operand::Reg(source) = function.operands(inst)[index] else { continue };
             let sub =
                 if let Some(&Operand::SubReg(sub)) = function.operands(inst).get(index + 1) { Some(sub) } else { None };
+            if source.reg == def.reg && self.insts.len() > first {
+                // Outside SSA form, an earlier part would overwrite it.
+                return None;
+            }
             if !names.is_undefined(source) {
                 let mut part = renamed(function, part_of(function, def, sub)?, names)?;
-                part.flags.set(RegFlags::UNDEF, part.sub.is_some() && self.insts.len() == first);
+                let is_all_of_def = def.sub.is_none() || !def.reads();
+                part.flags.set(RegFlags::UNDEF, part.sub.is_some() && is_all_of_def && self.insts.len() == first);
                 let source = renamed(function, source, names)?;
                 self.insts.push(new_copy(function, part, Some(source)));
             }
@@ -205,7 +210,7 @@ fn renamed(function: &Function, operand: RegOperand, names: &Forwarder) -> Optio
     let Reg::Virt(vreg) = operand.reg else { return Some(operand) };
     let (whole, sub) = names.resolve(function, vreg, operand.sub)?;
     let mut flags = operand.flags - (RegFlags::KILLED | RegFlags::DEAD);
-    if operand.is_def() && sub.is_some() {
+    if operand.is_def() && sub.is_some() && operand.sub.is_none() {
         flags |= RegFlags::UNDEF;
     }
     Some(RegOperand { reg: whole.into(), sub, flags })

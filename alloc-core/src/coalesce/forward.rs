@@ -4,7 +4,9 @@
 //! in that register in the first place: `undef %wide.sub_32 = ...`. Every register keeps exactly one def.
 
 use spillcheck_mir::cfg::refill;
-use spillcheck_mir::{EntityRef, Function, Inst, Opcode, Operand, PhysReg, Reg, RegFlags, RegOperand, SubReg, VReg};
+use spillcheck_mir::{
+    EntityRef, Form, Function, Inst, Opcode, Operand, PhysReg, Reg, RegFlags, RegOperand, SubReg, VReg,
+};
 
 use super::classes::{Classes, is_low_part};
 use super::copy_operands;
@@ -31,7 +33,8 @@ impl Forwarder {
     pub fn run(&mut self, function: &mut Function, numbering: &Numbering, classes: &mut Classes) -> u32 {
         refill(&mut self.facts, function.vregs.len(), Facts::default());
         let mut removed = 0;
-        for &block in numbering.cfg.reverse_postorder() {
+        let blocks = if function.form == Form::Ssa { numbering.cfg.reverse_postorder() } else { &[] };
+        for &block in blocks {
             let mut insts = std::mem::take(&mut function[block].insts);
             removed += insts.len();
             insts.retain(|&inst| self.forward(function, inst, classes).is_none());

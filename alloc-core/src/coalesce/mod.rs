@@ -12,7 +12,7 @@ mod forward;
 mod join;
 mod live_sets;
 
-use spillcheck_mir::{Form, Function, Inst, Opcode, Operand, RegOperand, Traits};
+use spillcheck_mir::{Form, Function, Inst, InstFlags, Opcode, Operand, RegOperand};
 
 use crate::numbering::Numbering;
 use crate::{PassError, Stats};
@@ -31,10 +31,11 @@ impl Coalescer {
         &mut self,
         function: &mut Function,
         numbering: &mut Numbering,
+        needs_expansion: bool,
         stats: &mut Stats,
     ) -> Result<(), PassError> {
         self.classes.prepare(function.target);
-        if function.form == Form::Ssa {
+        if needs_expansion {
             stats.coalesced += self.forwarder.run(function, numbering, &mut self.classes);
             self.expander.run(function, &self.forwarder)?;
             function.form = Form::Coalesced;
@@ -43,6 +44,21 @@ impl Coalescer {
         stats.coalesced += self.joiner.run(function, numbering, &mut self.classes)?;
         Ok(())
     }
+}
+
+/// Whether code is in SSA form, or still has the pseudo-instructions of that form. Bundles are refused.
+pub(crate) fn needs_expansion(function: &Function) -> Result<bool, PassError> {
+    let mut found = function.form == Form::Ssa;
+    for inst in function.code() {
+        if function[inst].flags.contains(InstFlags::BUNDLED) {
+            return Err(PassError::Unsupported { construct: "a bundle of instructions".to_owned(), inst: Some(inst) });
+        }
+        found |= matches!(
+            function[inst].opcode,
+            Opcode::PHI | Opcode::INSERT_SUBREG | Opcode::EXTRACT_SUBREG | Opcode::SUBREG_TO_REG | Opcode::REG_SEQUENCE
+        );
+    }
+    Ok(found)
 }
 
 /// The two sides of a copy that has no other operands.
@@ -55,6 +71,6 @@ pub(crate) fn copy_operands(function: &Function, inst: Inst) -> Option<(RegOpera
 }
 
 fn unsupported_part(function: &Function, inst: Inst) -> PassError {
-    let what = if function.has(inst, Traits::DEBUG) { "debug information" } else { function.opcode(inst).name };
-    PassError::Unsupported { construct: format!("this nesting of sub-registers in `{what}`"), inst: Some(inst) }
+    let what = function.opcode(inst).name;
+    PassError::Unsupported { construct: format!("this use of sub-registers in `{what}`"), inst: Some(inst) }
 }

@@ -8,14 +8,15 @@ use std::ops::Range;
 
 use spillcheck_mir::VReg;
 
-use super::Allocation;
 use super::banks::{Units, each_unit};
 use super::occupancy::chunks;
 use super::values::Stage;
+use super::{Allocation, MEMORY_COST};
 use crate::PassError;
 
 /// An interval within one block goes among the long ones if it has more points than this.
 const LONG_INTERVAL: u32 = 256;
+const HUGE_INTERVAL: u32 = 2048;
 /// An interval evicts only those that are this much lighter, which bounds the chains of evictions.
 const EVICTION_MARGIN: f32 = 0.95;
 
@@ -118,7 +119,29 @@ impl Allocation<'_> {
     fn is_worth_saving_for(&mut self, vreg: VReg) -> bool {
         let value = &self.state.values[vreg];
         value.weight.is_infinite()
-            || value.spill_cost >= self.state.saving_cost && self.cost_of_splitting(vreg) >= self.state.saving_cost
+            || value.spill_cost >= self.state.saving_cost && self.split_cost(vreg) >= self.state.saving_cost
+    }
+
+    /// What a value would cost without a callee-saved register. Splitting it just to see is slow, so that is done
+    /// only if spilling it at every call would be too dear, and it is not huge.
+    fn split_cost(&mut self, vreg: VReg) -> f32 {
+        let (value, segments) = (&self.state.values[vreg], self.state.liveness.segments(vreg));
+        if let Some(known) = value.split_cost {
+            return known;
+        }
+        let calls: f32 =
+            segments.iter().map(|segment| self.bank(vreg).call_frequency(segment.start, segment.end)).sum();
+        let defs = self.state.liveness.uses(vreg).iter().filter(|found| found.writes() && !value.is_recomputed);
+        let defs: f32 = defs.map(|found| self.numbering.node_at(found.point).frequency).sum();
+        let around_calls = value.reload_cost() * calls + MEMORY_COST * calls.min(defs);
+        let bound = if calls > 0.0 { around_calls.min(value.spill_cost) } else { value.spill_cost };
+        let cost = if bound >= self.state.saving_cost && value.length <= HUGE_INTERVAL {
+            self.cost_of_splitting(vreg)
+        } else {
+            bound
+        };
+        self.state.values[vreg].split_cost = Some(cost);
+        cost
     }
 
     /// The register whose heaviest occupant in a value's interval is lightest, if that is lighter than the value.
@@ -132,38 +155,38 @@ impl Allocation<'_> {
         let fixed = segments.iter().fold(barred | !bank.open, |fixed, segment| {
             fixed | bank.blocked(&bank.fixed, class, segment.start, segment.end)
         });
-        
+
         let mut best = None;
-'registers: for unit in each_unit(class.avoiding(fixed)) {
-let mut heaviest = 0.0f32;
-for part in each_unit(class.units(unit)) {
-for (chunk, wanted) in segments.iter().flat_map(|segment| chunks(segment.start, segment.end)) {
-for (victim, _) in bank.tenants(part, chunk).filter(|tenant| tenant.1 & wanted != 0) {
-heaviest = heaviest.max(self.state.values[victim].weight);
-if heaviest >= limit {
-continue 'registers;
-}
-}
-}
-}
-(best, limit) = (Some(unit), heaviest);
-}
-best
+        'registers: for unit in each_unit(class.avoiding(fixed)) {
+            let mut heaviest = 0.0f32;
+            for part in each_unit(class.units(unit)) {
+                for (chunk, wanted) in segments.iter().flat_map(|segment| chunks(segment.start, segment.end)) {
+                    for (victim, _) in bank.tenants(part, chunk).filter(|tenant| tenant.1 & wanted != 0) {
+                        heaviest = heaviest.max(self.state.values[victim].weight);
+                        if heaviest >= limit {
+                            continue 'registers;
+                        }
+                    }
+                }
+            }
+            (best, limit) = (Some(unit), heaviest);
+        }
+        best
     }
 
     fn evict(&mut self, vreg: VReg, unit: u8) {
         let mut victims = smallvec::SmallVec::<[VReg; 8]>::new();
-for part in each_unit(self.class(vreg).units(unit)) {
-for segment in self.state.liveness.segments(vreg) {
-victims.extend(self.bank(vreg).holders(part, segment.start, segment.end));
-}
-}
-for victim in victims {
-if self.state.values[victim].stage == Stage::Whole {
-self.release(victim);
-self.enqueue(victim);
-}
-}
+        for part in each_unit(self.class(vreg).units(unit)) {
+            for segment in self.state.liveness.segments(vreg) {
+                victims.extend(self.bank(vreg).holders(part, segment.start, segment.end));
+            }
+        }
+        for victim in victims {
+            if self.state.values[victim].stage == Stage::Whole {
+                self.release(victim);
+                self.enqueue(victim);
+            }
+        }
     }
 
     /// Gives the homeless what later evictions have left free, and the callee-saved registers that they are worth together.
@@ -178,7 +201,7 @@ self.enqueue(victim);
             if free != 0 {
                 self.give_home(vreg, self.choose(vreg, free, self.state.liveness.use_indices(vreg)));
             } else if class.avoiding(busy | !bank.usable) != 0 {
-                unopened.push((self.cost_of_splitting(vreg), vreg));
+                unopened.push((self.split_cost(vreg), vreg));
             }
         }
         unopened.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -8,7 +8,7 @@ use spillcheck_mir::cfg::refill;
 use spillcheck_mir::{Inst, VReg};
 
 use super::Allocation;
-use super::graph::{Link, NONE, Passage, StopKind};
+use super::graph::{Link, NONE, Passage, Stop, StopKind};
 use super::values::Stage;
 use crate::liveness::UseFlags;
 use crate::numbering::Point;
@@ -39,15 +39,22 @@ impl Allocation<'_> {
             self.state.liveness.vregs.iter().rev().filter(|&&vreg| self.state.values[vreg].stage == Stage::Split),
         );
         for &vreg in &split {
-            self.find_needed_links(vreg);
-            self.place_spills(vreg);
+            let is_reloaded = self.find_needed_links(vreg);
+            let is_local_graph = self.state.values[vreg].is_local_graph;
+            if is_reloaded && !is_local_graph {
+                self.place_spills(vreg);
+            }
             self.add_moves(vreg);
+            if is_reloaded && is_local_graph {
+                self.spill_after_final_def(vreg);
+            }
             self.delete_unneeded_defs(vreg);
         }
         self.state.vreg_list = split;
     }
 
-    fn find_needed_links(&mut self, vreg: VReg) {
+    /// Returns whether any of them ends in a reload.
+    fn find_needed_links(&mut self, vreg: VReg) -> bool {
         let (stops, links) = self.graph_of(vreg);
         let may_recompute = self.options.remat_depth > 0
             && (self.options.remat_after_split
@@ -67,12 +74,12 @@ impl Allocation<'_> {
                 pending.push(at as u32);
             }
         }
+        let mut is_reloaded = false;
         while let Some(at) = pending.pop() {
-            let stop = self.state.graphs.stops[at as usize].clone();
-            let mut next = stop.first_in;
+            let Stop { first_in: mut next, unit, .. } = self.state.graphs.stops[at as usize];
             while let Some(mut link) = self.state.graphs.links.get(next as usize).copied() {
                 if link.passage == Passage::Unused {
-                    link.passage = match stop.unit.filter(|_| link.unit.is_none()) {
+                    link.passage = match unit.filter(|_| link.unit.is_none()) {
                         Some(unit) if may_recompute && self.recompute_on(vreg, &link, unit, has_value_numbers) => {
                             Passage::Recomputed
                         }
@@ -80,6 +87,19 @@ impl Allocation<'_> {
                         None => Passage::Used,
                     };
                     self.state.graphs.links[next as usize].passage = link.passage;
+                    if link.passage == Passage::Reloaded
+                        && !std::mem::replace(&mut is_reloaded, true)
+                        && self.state.values[vreg].is_local_graph
+                    {
+                        // The graph may have no way back to the defs, which must now stay.
+                        for def in self.graph_of(vreg).0 {
+                            let stop = &mut self.state.graphs.stops[def];
+                            pending.extend(
+                                (stop.kind == StopKind::Write && !std::mem::replace(&mut stop.is_needed, true))
+                                    .then_some(def as u32),
+                            );
+                        }
+                    }
                 }
                 let is_reloaded_later = self.needs_slot(&link);
                 let from = &mut self.state.graphs.stops[link.from as usize];
@@ -92,6 +112,7 @@ impl Allocation<'_> {
             }
         }
         self.state.index_list = pending;
+        is_reloaded
     }
 
     /// Whether a reload may come at or after the end of a link, with no def before it.

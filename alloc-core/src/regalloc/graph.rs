@@ -8,14 +8,20 @@ use std::ops::Range;
 
 use spillcheck_mir::VReg;
 
-use super::Allocation;
-use super::banks::Units;
+use super::banks::{ClassUnits, Units};
 use super::min_cut::End;
-use crate::liveness::UseFlags;
-use crate::numbering::{Numbering, Point};
+use super::occupancy::Occupancy;
+use super::{Allocation, State};
+use crate::liveness::{Use, UseFlags};
+use crate::numbering::{Node, Numbering, Point};
 use crate::union_find::UnionFind;
 
 pub(super) const NONE: u32 = u32::MAX;
+
+/// The sizes that decide how much of the code the graph of a recomputed value has: in points, blocks and nodes.
+const LONG_INTERVAL: u32 = 256;
+const SMALL_LOOP: usize = 32;
+const APPROACH: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum StopKind {
@@ -90,6 +96,8 @@ pub(super) struct Graphs {
     bundles: UnionFind,
     /// By bundle, its stop in some graph.
     bundle_stops: Vec<u32>,
+    /// Where the graph that is being built begins.
+    first_stop: u32,
 }
 
 impl Graphs {
@@ -102,6 +110,7 @@ impl Graphs {
             let (exit, entry) = (self.bundles.find(2 * from as usize + 1), self.bundles.find(2 * to as usize));
             self.bundles.attach(exit.min(entry), exit.max(entry));
         }
+        self.bundles.flatten();
     }
 
     #[inline]
@@ -119,13 +128,13 @@ impl Graphs {
         self.stops.len() as u32 - 1
     }
 
-    #[inline]
-    fn bundle_stop(&mut self, boundary: usize, first_stop: u32, free: Units) -> u32 {
-        let bundle = self.bundles.find(boundary);
+    #[inline(always)]
+    fn bundle_stop(&mut self, boundary: usize, free: Units) -> u32 {
+        let bundle = self.bundles.parent(boundary);
         let known = self.bundle_stops[bundle];
         match self.stops.get_mut(known as usize) {
             Some(stop)
-                if known >= first_stop && stop.kind == StopKind::Bundle && stop.uses.start as usize == bundle =>
+                if known >= self.first_stop && stop.kind == StopKind::Bundle && stop.uses.start as usize == bundle =>
             {
                 stop.free &= free
             }
@@ -142,87 +151,152 @@ impl Stop {
     }
 }
 
-impl Allocation<'_> {
-    /// Builds the graph of a value that holds no register, after all other graphs.
-    pub(super) fn build_graph(&mut self, vreg: VReg) {
-        let mut graphs = std::mem::take(&mut self.state.graphs);
-        let (first_stop, first_link) = (graphs.stops.len() as u32, graphs.links.len() as u32);
-        let mut uses = self.state.liveness.use_indices(vreg);
-        for segment in self.state.liveness.segments(vreg) {
-            for index in self.numbering.node_index(segment.start)..=self.numbering.node_index(segment.end - 1) {
-                let node = &self.numbering.nodes[index];
-                let mut from = (segment.start <= node.start).then(|| {
-                    (
-                        graphs.bundle_stop(2 * index, first_stop, self.free_over(vreg, node.start..node.first_gap)),
-                        node.first_gap,
-                    )
-                });
-                while let Some(&found) = self.state.liveness.all_uses[uses.clone()]
-                    .first()
-                    .filter(|found| found.point < segment.end.min(node.end))
-                {
-                    let (at, start) = (uses.start as u32, found.start().min(node.last_gap));
-                    let free = self.free_over(vreg, start..found.end());
-                    uses.start += 1;
-                    let stop = match from {
-                        Some((stop, point)) if point > node.last_gap => {
-                            (graphs.stops[stop as usize].uses.end, graphs.stops[stop as usize].free) = (at + 1, free);
-                            stop
-                        }
-                        _ => {
-                            let stop = graphs.add_stop(
-                                if found.writes() { StopKind::Write } else { StopKind::Read },
-                                at..at + 1,
-                                free,
-                            );
-                            if let Some(from) = from.filter(|_| found.reads() || !found.writes()) {
-                                self.add_link(&mut graphs, vreg, index, from, (stop, start));
-                            }
-                            stop
-                        }
-                    };
-                    from = (!found.flags.contains(UseFlags::LAST)).then_some((stop, found.end()));
+/// Tells which registers a value could have.
+struct Probe<'a> {
+    bank: &'a Occupancy,
+    class: &'a ClassUnits,
+    unusable: Units,
+}
+
+impl Probe<'_> {
+    #[inline(always)]
+    fn free(&self, start: Point, end: Point) -> Units {
+        self.class.avoiding(self.bank.blocked(&self.bank.busy, self.class, start, end) | self.unusable)
+    }
+}
+
+impl Graphs {
+    /// Adds what a node has of one segment. `from` is the entry's stop, if the value is live there.
+    #[inline]
+    fn add_node(
+        &mut self,
+        probe: &Probe,
+        (index, node): (usize, &Node),
+        mut from: Option<(u32, Point)>,
+        uses: &[Use],
+        first_use: usize,
+    ) {
+        for (at, found) in (first_use as u32..).zip(uses) {
+            let start = found.start().min(node.last_gap);
+            let free = probe.free(start, found.end());
+            let stop = match from {
+                Some((stop, point)) if point > node.last_gap => {
+                    (self.stops[stop as usize].uses.end, self.stops[stop as usize].free) = (at + 1, free);
+                    stop
                 }
-                if let Some(from) = from {
-                    let exit =
-                        graphs.bundle_stop(2 * index + 1, first_stop, self.free_over(vreg, node.last_gap..node.end));
-                    self.add_link(&mut graphs, vreg, index, from, (exit, node.last_gap));
+                _ => {
+                    let stop =
+                        self.add_stop(if found.writes() { StopKind::Write } else { StopKind::Read }, at..at + 1, free);
+                    if let Some(from) = from.filter(|_| found.reads() || !found.writes()) {
+                        self.add_link(probe, (index, node), from, (stop, start));
+                    }
+                    stop
                 }
-            }
+            };
+            from = (!found.flags.contains(UseFlags::LAST)).then_some((stop, found.end()));
         }
-        let value = &mut self.state.values[vreg];
-        (value.stops, value.links) = (first_stop..graphs.stops.len() as u32, first_link..graphs.links.len() as u32);
-        self.state.graphs = graphs;
+        if let Some(from) = from {
+            let exit = self.bundle_stop(2 * index + 1, probe.free(node.last_gap, node.end));
+            self.add_link(probe, (index, node), from, (exit, node.last_gap));
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_link(
-        &self,
-        graphs: &mut Graphs,
-        vreg: VReg,
-        node: usize,
+        &mut self,
+        probe: &Probe,
+        (index, node): (usize, &Node),
         (from, start): (u32, Point),
         (to, end): (u32, Point),
     ) {
         let (is_rigid, start) = (start > end, start.min(end));
-        let free = |range: Range<Point>| if range.is_empty() { Units::MAX } else { self.free_over(vreg, range) };
-        let first_gap = (start + 1) & !1;
         let link = Link {
             from,
             to,
-            next_in: std::mem::replace(&mut graphs.stops[to as usize].first_in, graphs.links.len() as u32),
+            next_in: std::mem::replace(&mut self.stops[to as usize].first_in, self.links.len() as u32),
             start,
             end,
-            node: node as u32,
-            frequency: self.numbering.nodes[node].frequency,
+            node: index as u32,
+            frequency: node.frequency,
             is_rigid,
-            free_at_start: free(start..first_gap),
-            free: free(first_gap..end),
+            free_at_start: if start % 2 == 0 { Units::MAX } else { probe.free(start, start + 1) },
+            free: probe.free((start + 1) & !1, end),
             unit: None,
             passage: Passage::Unused,
             is_spilled: false,
         };
-        graphs.links.push(link);
+        self.links.push(link);
+    }
+}
+
+impl Allocation<'_> {
+    /// Builds the graph of a value that holds no register, after all other graphs.
+    pub(super) fn build_graph(&mut self, vreg: VReg) {
+        let is_local = self.find_windows(vreg);
+        let (class, nodes) = (self.class(vreg), &self.numbering.nodes);
+        let State { graphs, liveness, occupancy, values, windows, .. } = &mut *self.state;
+        let probe =
+            Probe { bank: &occupancy[class.bank], class, unusable: !occupancy[class.bank].open | values[vreg].barred };
+        let first_link = graphs.links.len() as u32;
+        graphs.first_stop = graphs.stops.len() as u32;
+        let (mut uses, mut later_windows) = (liveness.use_indices(vreg), &windows[..]);
+        let is_seen = |node: &u32| {
+            windows
+                .get(windows.partition_point(|window| window.end <= *node as usize))
+                .is_some_and(|window| window.start <= *node as usize)
+        };
+        for segment in liveness.segments(vreg) {
+            let (first, end) =
+                (self.numbering.node_index(segment.start), self.numbering.node_index(segment.end - 1) + 1);
+            later_windows = &later_windows[later_windows.iter().take_while(|window| window.end <= first).count()..];
+            for window in later_windows.iter().take_while(|window| window.start < end) {
+                for (index, node) in nodes.iter().enumerate().take(end.min(window.end)).skip(first.max(window.start)) {
+                    let entry = (segment.start <= node.start).then(|| {
+                        let comes_from_afar = is_local && !self.numbering.predecessors(index).iter().all(is_seen);
+                        (
+                            graphs.bundle_stop(
+                                2 * index,
+                                if comes_from_afar { 0 } else { probe.free(node.start, node.first_gap) },
+                            ),
+                            node.first_gap,
+                        )
+                    });
+                    let later = &liveness.all_uses[uses.clone()];
+                    let count = later.iter().take_while(|found| found.point < segment.end.min(node.end)).count();
+                    graphs.add_node(&probe, (index, node), entry, &later[..count], uses.start);
+                    uses.start += count;
+                }
+            }
+        }
+        let value = &mut values[vreg];
+        (value.stops, value.links) =
+            (graphs.first_stop..graphs.stops.len() as u32, first_link..graphs.links.len() as u32);
+        value.is_local_graph = is_local;
+    }
+
+    /// Lists the runs of nodes that a value's graph covers. A value that is recomputed needs no way from its def to
+    /// its uses, so if it is long, the loops around those and the nodes just before them are enough.
+    fn find_windows(&mut self, vreg: VReg) -> bool {
+        let State { liveness, values, windows, .. } = &mut *self.state;
+        windows.clear();
+        if !values[vreg].is_recomputed || !self.options.remat_after_split || values[vreg].length < LONG_INTERVAL {
+            windows.push(0..self.numbering.nodes.len());
+            return false;
+        }
+        for found in liveness.uses(vreg) {
+            let node = self.numbering.node_index(found.point);
+            let around =
+                std::iter::successors(self.numbering.nodes[node].in_loop, |&id| self.numbering.loops.parent(id));
+            let small = around.take_while(|&id| self.numbering.loops.blocks(id).len() <= SMALL_LOOP).last();
+            let points = small.map_or(found.point..found.point + 1, |id| self.numbering.loop_points(id));
+            let window = self.numbering.node_index(points.start).saturating_sub(APPROACH)
+                ..self.numbering.node_index(points.end - 1) + 1;
+            match windows.last_mut() {
+                Some(last) if last.end >= window.start => last.end = last.end.max(window.end),
+                _ => windows.push(window),
+            }
+        }
+        true
     }
 
     /// Where a value's stops and links are among those of all graphs.

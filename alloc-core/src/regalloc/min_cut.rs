@@ -52,7 +52,7 @@ impl MinCut {
     }
 
     /// Charges `forward` if only `a` is on the source side, and `backward` if only `b` is.
-    #[inline]
+    #[inline(always)]
     pub fn charge(&mut self, a: End, b: End, forward: f32, backward: f32) {
         match (a, b) {
             (End::Source, End::Node(b)) => self.nodes[b as usize].excess += forward,

@@ -59,6 +59,7 @@ struct State {
     saving_cost: f32,
     holds: Vec<values::Hold>,
     graphs: graph::Graphs,
+    windows: Vec<std::ops::Range<usize>>,
     cut: min_cut::MinCut,
     splitter: split::Buffers,
     moves: Vec<connect::Move>,

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use spillcheck_mir::cfg::refill;
-use spillcheck_mir::{ Function, Operand, RegFlags, VReg};
+use spillcheck_mir::{Function, Operand, RegFlags, VReg};
 
 use super::banks::{Banks, ClassUnits, Units, each_unit};
 use crate::PassError;
@@ -20,9 +20,9 @@ type Points = u64;
 /// The points of one chunk at which a value holds one unit.
 #[derive(Clone, Copy)]
 struct Tenancy {
-points: Points,
-vreg: VReg,
-next: u32,
+    points: Points,
+    vreg: VReg,
+    next: u32,
 }
 
 /// A set of units for each point, and the union for each chunk of points.
@@ -39,19 +39,19 @@ impl Track {
     }
 
     #[inline(always)]
-pub fn over(&self, start: Point, end: Point) -> Units {
+    pub fn over(&self, start: Point, end: Point) -> Units {
         let (start, end) = (start as usize, end as usize);
         match self.points[start..end] {
-[] => 0,
-[only] => only,
-[first, second] => first | second,
-ref points if points.len() < 2 * CHUNK => union(points),
-_ => self.over_chunks(start, end),
-}
-}
+            [] => 0,
+            [only] => only,
+            [first, second] => first | second,
+            ref points if points.len() < 2 * CHUNK => union(points),
+            _ => self.over_chunks(start, end),
+        }
+    }
 
-fn over_chunks(&self, start: usize, end: usize) -> Units {
-let (first, last) = (start.div_ceil(CHUNK), end / CHUNK);
+    fn over_chunks(&self, start: usize, end: usize) -> Units {
+        let (first, last) = (start.div_ceil(CHUNK), end / CHUNK);
         union(&self.points[start..first * CHUNK])
             | union(&self.chunks[first..last])
             | union(&self.points[last * CHUNK..end])
@@ -64,8 +64,6 @@ let (first, last) = (start.div_ceil(CHUNK), end / CHUNK);
             self.points[range].iter_mut().for_each(|point| *point |= units);
         }
     }
-
-    
 }
 
 #[inline]
@@ -87,10 +85,11 @@ pub(super) struct Occupancy {
     pub fixed: Track,
     pub busy: Track,
     /// By chunk and unit, a list of those who hold it.
-first_tenancies: Vec<[u32; 64]>,
-tenancies: Vec<Tenancy>,
-    /// The calls, last first, and the units whose upper parts any of them clobbers.
-    calls: Vec<Point>,
+    first_tenancies: Vec<[u32; 64]>,
+    tenancies: Vec<Tenancy>,
+    /// The calls, last first, each with how often it and the later ones run.
+    calls: Vec<(Point, f64)>,
+    /// The units whose upper parts any call clobbers.
     clobbered_above: Units,
 }
 
@@ -104,10 +103,10 @@ impl Occupancy {
     ) -> Result<(), PassError> {
         let (function, numbering, mut fixed_points) = code;
         let chunks = numbering.point_count().div_ceil(CHUNK);
-refill(&mut self.fixed.points, chunks * CHUNK, 0);
-refill(&mut self.fixed.chunks, chunks, 0);
-refill(&mut self.first_tenancies, chunks, [NONE; 64]);
-self.tenancies.clear();
+        refill(&mut self.fixed.points, chunks * CHUNK, 0);
+        refill(&mut self.fixed.chunks, chunks, 0);
+        refill(&mut self.first_tenancies, chunks, [NONE; 64]);
+        self.tenancies.clear();
         self.calls.clear();
         (self.is_active, self.clobbered_above, self.open) = (true, 0, 0);
         let (mut live, mut continues) = (0, false);
@@ -119,7 +118,7 @@ self.tenancies.clear();
             while let Some((&point, earlier)) = fixed_points.split_last().filter(|(point, _)| **point >= node.start) {
                 self.fixed.add(point as usize + 1..end, live);
                 let operands = numbering.inst_at(point).map_or(&[][..], |inst| function.operands(inst));
-                live = self.step_back(bank, banks, operands, point, live);
+                live = self.step_back(bank, banks, operands, (point, node.frequency), live);
                 (fixed_points, end) = (earlier, point as usize + 1);
             }
             self.fixed.add(node.start as usize..end, live);
@@ -160,7 +159,14 @@ self.tenancies.clear();
 
     /// Marks what an instruction writes, and returns the units that are live before it.
     #[inline]
-    fn step_back(&mut self, bank: usize, banks: &mut Banks, operands: &[Operand], point: Point, live: Units) -> Units {
+    fn step_back(
+        &mut self,
+        bank: usize,
+        banks: &mut Banks,
+        operands: &[Operand],
+        (point, frequency): (Point, f32),
+        live: Units,
+    ) -> Units {
         let (mut early, mut read, mut written, mut clobbered) = (0, 0, 0, 0);
         for operand in operands {
             match *operand {
@@ -168,7 +174,7 @@ self.tenancies.clear();
                     let clobbers = banks.clobbers(mask, bank);
                     clobbered |= clobbers.whole;
                     self.clobbered_above |= clobbers.upper;
-                    self.calls.push(point + 1);
+                    self.calls.push((point + 1, f64::from(frequency) + self.calls.last().map_or(0.0, |later| later.1)));
                 }
                 Operand::Reg(operand) => {
                     let units = operand.reg.phys().map_or(0, |reg| banks.units_in(bank, reg));
@@ -192,29 +198,43 @@ self.tenancies.clear();
     }
 
     /// The units that a register of a class cannot have over a range, on account of one of the two tracks.
-    #[inline]
+    #[inline(always)]
     pub fn blocked(&self, track: &Track, class: &ClassUnits, start: Point, end: Point) -> Units {
-        let has_call =
-            || self.calls.get(self.calls.partition_point(|&call| call >= end)).is_some_and(|&call| call >= start);
-        track.over(start, end) | if class.is_wide && has_call() { self.clobbered_above } else { 0 }
+        track.over(start, end)
+            | if class.is_wide && self.calls_from(start) > self.calls_from(end) { self.clobbered_above } else { 0 }
+    }
+
+    fn calls_from(&self, point: Point) -> usize {
+        self.calls.partition_point(|call| call.0 >= point)
+    }
+
+    /// How often the calls in a range run.
+    pub fn call_frequency(&self, start: Point, end: Point) -> f32 {
+        let from = |point| self.calls[..self.calls_from(point)].last().map_or(0.0, |call| call.1);
+        (from(start) - from(end)) as f32
     }
 
     /// The values that hold a unit in a chunk, each with the points at which it does.
     #[inline]
     pub fn tenants(&self, unit: u8, chunk: usize) -> impl Iterator<Item = (VReg, Points)> {
         let first = self.tenancies.get(self.first_tenancies[chunk][usize::from(unit % 64)] as usize);
-        std::iter::successors(first, |tenancy| self.tenancies.get(tenancy.next as usize)).map(|tenancy| (tenancy.vreg, tenancy.points))
+        std::iter::successors(first, |tenancy| self.tenancies.get(tenancy.next as usize))
+            .map(|tenancy| (tenancy.vreg, tenancy.points))
     }
 
     /// The values that hold a unit somewhere in a range. One may come more than once.
     #[inline]
     pub fn holders(&self, unit: u8, start: Point, end: Point) -> impl Iterator<Item = VReg> {
-        chunks(start, end).flat_map(move |(chunk, wanted)| self.tenants(unit, chunk).filter(move |tenant| tenant.1 & wanted != 0).map(|tenant| tenant.0))
+        chunks(start, end).flat_map(move |(chunk, wanted)| {
+            self.tenants(unit, chunk).filter(move |tenant| tenant.1 & wanted != 0).map(|tenant| tenant.0)
+        })
     }
 
     #[inline]
     pub fn holder(&self, unit: u8, point: Point) -> Option<VReg> {
-        self.tenants(unit, point as usize / CHUNK).find(|tenant| tenant.1 >> (point as usize % CHUNK) & 1 != 0).map(|tenant| tenant.0)
+        self.tenants(unit, point as usize / CHUNK)
+            .find(|tenant| tenant.1 >> (point as usize % CHUNK) & 1 != 0)
+            .map(|tenant| tenant.0)
     }
 
     #[inline]
@@ -225,7 +245,11 @@ self.tenancies.clear();
                 let first = &mut self.first_tenancies[chunk][usize::from(unit % 64)];
                 match self.tenancies.get_mut(*first as usize) {
                     Some(latest) if latest.vreg == vreg => latest.points |= points,
-                    _ => self.tenancies.push(Tenancy { points, vreg, next: std::mem::replace(first, self.tenancies.len() as u32) }),
+                    _ => self.tenancies.push(Tenancy {
+                        points,
+                        vreg,
+                        next: std::mem::replace(first, self.tenancies.len() as u32),
+                    }),
                 }
             }
         }

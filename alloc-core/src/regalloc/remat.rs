@@ -183,8 +183,11 @@ impl Allocation<'_> {
             let base = self.bank(vreg).holder(unit, gap)?;
             self.state.values[base].recipe?;
             let source = self.class(base).register(self.live_register(base, gap)?);
-            let is_final = self.state.liveness.final_def(base)? < gap;
-            let offset = constant.wrapping_sub(self.constant_of(base).filter(|_| is_final)?);
+            // A base that a loop computes from this very constant would be right, but only by an induction.
+            let def = self.state.liveness.final_def(base)?;
+            let is_independent =
+                Some(def) < self.state.liveness.final_def(vreg) || self.numbering.node_at(def).in_loop.is_none();
+            let offset = constant.wrapping_sub(self.constant_of(base).filter(|_| def < gap && is_independent)?);
             let step = self.banks.materializer.offset(offset, register, source)?;
             self.state.values[base].is_pinned = true;
             Some((step, source))

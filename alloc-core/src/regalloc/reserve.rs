@@ -78,11 +78,11 @@ impl Allocation<'_> {
         };
         let merit = |unit: u8| {
             let mut least = f32::INFINITY;
-for part in each_unit(class.units(unit)) {
-for victim in bank.holders(part, range.start, range.end) {
-least = least.min(merit_of(victim)?);
-}
-}
+            for part in each_unit(class.units(unit)) {
+                for victim in bank.holders(part, range.start, range.end) {
+                    least = least.min(merit_of(victim)?);
+                }
+            }
             Some((least.to_bits(), unit))
         };
         each_unit(class.avoiding(fixed)).filter_map(merit).max().map(|best| best.1)
@@ -137,8 +137,9 @@ least = least.min(merit_of(victim)?);
                         after.first().map_or(bounds.end, |&next| self.range_of(next).start.min(bounds.end)),
                     )
                 });
-            let (start, end) = (low.max(point.saturating_sub(WIDEST_HOLE)), high.min(point + WIDEST_HOLE).max(point + 1));
-self.bank_mut(vreg).vacate(victim, 1 << part, start.min(point), end);
+            let (start, end) =
+                (low.max(point.saturating_sub(WIDEST_HOLE)), high.min(point + WIDEST_HOLE).max(point + 1));
+            self.bank_mut(vreg).vacate(victim, 1 << part, start.min(point), end);
             self.make_homeless(victim);
         }
     }

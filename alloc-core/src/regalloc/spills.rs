@@ -8,9 +8,10 @@ use spillcheck_mir::VReg;
 
 use super::Allocation;
 use super::banks::{Units, each_unit};
-use super::connect::Action;
+use super::connect::{Action, Move};
 use super::graph::{Passage, StopKind};
 use super::min_cut::End;
+use crate::liveness::UseFlags;
 
 const SPILLED: End = End::Source;
 const UNSPILLED: End = End::Sink;
@@ -53,6 +54,17 @@ impl Allocation<'_> {
     fn integer_units(&self) -> Units {
         let bank = &self.state.occupancy[self.banks.integer_bank];
         bank.usable | bank.beyond_limit
+    }
+
+    /// For a value that was meant to be recomputed, and somewhere could not be.
+    pub(super) fn spill_after_final_def(&mut self, vreg: VReg) {
+        let indices = self.state.liveness.use_indices(vreg);
+        if let Some(def) = self.state.liveness.all_uses[indices].iter_mut().rfind(|found| found.writes()) {
+            def.flags -= UseFlags::LAST;
+            self.state
+                .moves
+                .push(Move { gap: def.end(), action: Action::Spill { vreg, unit: def.unit, is_last: false } });
+        }
     }
 
     pub(super) fn place_spills(&mut self, vreg: VReg) {

@@ -4,14 +4,18 @@
 //! coldest places around a call, a loop or a crowded region. Then links join stops into pieces, hottest first, for as
 //! long as some register is free in all of a piece. A link that cannot join costs a copy.
 
+use std::ops::Range;
+
 use spillcheck_mir::VReg;
 
 use super::banks::{Units, each_unit};
-use super::graph::{Graphs, Link, StopKind};
+use super::graph::{Graphs, Link, NONE, StopKind};
 use super::min_cut::End;
 use super::values::Stage;
 use super::{Allocation, MEMORY_COST, State};
 use crate::PassError;
+use crate::liveness::UseFlags;
+use crate::numbering::Point;
 use crate::union_find::UnionFind;
 
 const IN_MEMORY: End = End::Source;
@@ -115,16 +119,13 @@ impl Allocation<'_> {
             stop.side = if stop.free == 0 { IN_MEMORY } else { cut.add_node() };
         }
         let is_def = |link: &Link| stops[link.from as usize].kind == StopKind::Write;
-        let sum = |chosen: &dyn Fn(&Link) -> bool| {
-            links.iter().filter(|link| chosen(link)).map(|link| link.frequency).sum::<f32>()
-        };
-        let defs = sum(&is_def);
+        let (mut defs, mut blocked) = (f32::MIN_POSITIVE, 0.0f32);
+        for link in links {
+            defs += if is_def(link) { link.frequency } else { 0.0 };
+            blocked += if link.is_blocked() { link.frequency } else { 0.0 };
+        }
         // Spills can always be made right after the defs, so together they cost no more than that.
-        let spill = if is_recomputed {
-            0.0
-        } else {
-            MEMORY_COST * defs / sum(&Link::is_blocked).max(defs).max(f32::MIN_POSITIVE)
-        };
+        let spill = if is_recomputed { 0.0 } else { MEMORY_COST * defs / blocked.max(defs) };
         for link in links {
             let (from, to) = (stops[link.from as usize].side, stops[link.to as usize].side);
             // Keeping the def of a value that can be recomputed costs what recomputing it there would.
@@ -242,27 +243,43 @@ impl Allocation<'_> {
 
     fn occupy_pieces(&mut self, vreg: VReg) {
         let (stop_range, link_range) = self.graph_of(vreg);
+        // Links are in the order of the code, so most ranges go on where the one before them ends.
+        let mut run = (0, 0..0);
+        let mut add = |this: &mut Self, unit: u8, range: Range<Point>| {
+            if run.0 == unit && run.1.end >= range.start {
+                run.1.end = run.1.end.max(range.end);
+            } else {
+                let (unit, range) = std::mem::replace(&mut run, (unit, range));
+                this.hold(vreg, unit, range);
+            }
+        };
         for at in link_range {
             let link = self.state.graphs.links[at];
+            let (from, to) = (&self.state.graphs.stops[link.from as usize], &self.state.graphs.stops[link.to as usize]);
+            if from.unit.is_none() && to.unit.is_none() {
+                continue;
+            }
             let node = &self.numbering.nodes[link.node as usize];
-            let end =
-                |stop: u32| (self.state.graphs.stops[stop as usize].kind, self.state.graphs.stops[stop as usize].unit);
-            let (from, to) = (end(link.from), end(link.to));
-            if let (StopKind::Bundle, Some(unit)) = from {
-                self.hold(vreg, unit, node.start..node.first_gap);
-            }
-            if let Some((start_unit, unit)) = from.1.zip(link.unit) {
-                self.hold(vreg, start_unit, link.start..link.first_gap());
-                self.hold(vreg, unit, link.first_gap()..link.end);
-            }
-            if let (StopKind::Bundle, Some(unit)) = to {
-                self.hold(vreg, unit, node.last_gap..node.end);
+            let uses = &self.state.liveness.all_uses;
+            let start = if from.kind == StopKind::Bundle {
+                node.start
+            } else {
+                uses[from.uses.start as usize].start().min(node.last_gap)
+            };
+            let end = if to.kind == StopKind::Bundle { node.end } else { uses[to.uses.end as usize - 1].end() };
+            let gap = if link.unit.is_some() { link.first_gap() } else { link.start };
+            for (unit, range) in [(from.unit, start..gap), (link.unit, gap..link.end), (to.unit, link.end..end)] {
+                unit.into_iter().for_each(|unit| add(self, unit, range.clone()));
             }
         }
+        self.hold(vreg, run.0, run.1);
         for at in stop_range {
             let stop = self.state.graphs.stops[at].clone();
             if let Some((last, unit)) = stop.use_indices().last().zip(stop.unit) {
-                self.hold(vreg, unit, self.range_of(self.state.liveness.all_uses[last]));
+                let found = self.state.liveness.all_uses[last];
+                if stop.first_in == NONE && (found.flags.contains(UseFlags::LAST) || !found.writes()) {
+                    self.hold(vreg, unit, self.range_of(found));
+                }
                 self.state.liveness.all_uses[stop.use_indices()].iter_mut().for_each(|found| found.unit = unit);
             }
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use spillcheck_mir::cfg::refill;
-use spillcheck_mir::{EntityRef, Function, InstFlags, Opcode, Reg, VReg};
+use spillcheck_mir::{EntityRef, Function, Reg, VReg};
 
 use super::banks::{Banks, Units, each_unit};
 use super::recipes::Recipe;
@@ -38,6 +38,8 @@ pub(super) struct Value {
     pub has_fixed_hint: bool,
     pub has_copies: bool,
     pub has_been_split: bool,
+    /// Its graph has only the code near its uses.
+    pub is_local_graph: bool,
     /// It is recomputed rather than spilled.
     pub is_recomputed: bool,
     /// A recomputation reads it.
@@ -46,6 +48,8 @@ pub(super) struct Value {
     /// What it costs to have it in a register only at its uses, and that for each point of its interval.
     pub spill_cost: f32,
     pub weight: f32,
+    /// What splitting it was found to cost, when that was weighed against a callee-saved register.
+    pub split_cost: Option<f32>,
     pub length: u32,
     pub deleted_reads: u32,
     /// The units in which its recipe could not run.
@@ -80,7 +84,6 @@ impl State {
         banks: &mut Banks,
         options: &Options,
     ) -> Result<(), PassError> {
-        refuse_unsupported(function)?;
         self.liveness.find_uses(function, numbering);
         self.values.clear();
         function.vregs.keys().for_each(|_| _ = self.values.push(Value::default()));
@@ -133,24 +136,6 @@ fn first_units(units: Units, callee_saved: Units, limit: usize) -> Units {
         .chain(each_unit(units & callee_saved).skip(limit / 3))
         .take(limit)
         .fold(0, |all, unit| all | 1 << unit)
-}
-
-fn refuse_unsupported(function: &Function) -> Result<(), PassError> {
-    for inst in function.code() {
-        let construct = match function[inst].opcode {
-            Opcode::PHI
-            | Opcode::INSERT_SUBREG
-            | Opcode::EXTRACT_SUBREG
-            | Opcode::SUBREG_TO_REG
-            | Opcode::REG_SEQUENCE => {
-                format!("`{}` in code that has left SSA form", function.opcode(inst).name)
-            }
-            _ if function[inst].flags.contains(InstFlags::BUNDLED) => "allocating registers in a bundle".to_owned(),
-            _ => continue,
-        };
-        return Err(PassError::Unsupported { construct, inst: Some(inst) });
-    }
-    Ok(())
 }
 
 impl Allocation<'_> {
