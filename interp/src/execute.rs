@@ -284,7 +284,7 @@ impl<W: Watcher> Executor<'_, W> {
         for port in self.code.program.inputs(event) {
             let value = self.read(port.cell).masked(low_bits(port.bits));
             self.memory.note_escape(self.space, value.value);
-            self.run.values.push(value);
+            self.run.values.push(if port.label == Label::LinkWord { Bits::UNDEFINED } else { value });
         }
         self.memory.show(self.space, viewer, &mut self.run.written);
         self.run.observe(op);
@@ -299,7 +299,7 @@ impl<W: Watcher> Executor<'_, W> {
             let random = mix(self.input.seed ^ u64::from(call + 1) << 32, label_number(port.label));
             let value = match port.label {
                 Label::Unwinds => random.is_multiple_of(4).into(),
-                Label::Operand { .. } => random,
+                Label::Operand { .. } | Label::LinkWord => random,
                 Label::Fixed(cell) => {
                     let given = self
                         .input
@@ -368,6 +368,6 @@ fn label_number(label: Label) -> u64 {
     match label {
         Label::Operand { index, lane } => 1 << 32 | u64::from(index) << 8 | u64::from(lane),
         Label::Fixed(cell) => cell.index() as u64,
-        Label::Unwinds => 1 << 33,
+        Label::Unwinds | Label::LinkWord => 1 << 33,
     }
 }

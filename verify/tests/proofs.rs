@@ -442,3 +442,24 @@ fn long_chains_and_deep_nests_need_no_stack() {
     let nest = format!("bb.0:; {} bb.9999:; RET $x0", headers.chain(latches).collect::<String>());
     proved(&nest, &nest.replace("$x1", "$x2"));
 }
+
+#[test]
+fn the_toc_save_may_leave_a_loop_but_not_get_lost() {
+    let save = "STD $x2, 24, $x1;";
+    let before = format!(
+        "bb.0:; $cr2 = CMPDI $x3, 0; bb.1:; BCC 76, $cr2, %bb.3; bb.2:; {save}
+        ; BCTRL8_LDinto_toc 24, $x1, csr_ppc64_altivec, implicit-def dead $lr8, implicit-def dead $x2, implicit $rm
+        ; B %bb.1; bb.3:; BLR8 implicit $lr8"
+    );
+    proved_on("ppc64", &before, &edit(&before, &[(save, ""), ("bb.1:;", &format!("{save} bb.1:;"))]));
+    rejected_on("ppc64", &before, &edit(&before, &[(save, "")]), Reason::Mismatch);
+    let other = before.replace(save, "STD $x2, 32, $x1;");
+    rejected_on("ppc64", &other, &edit(&before, &[(save, ""), ("bb.1:;", "STD $x2, 32, $x1; bb.1:;")]), Reason::Mismatch);
+}
+
+#[test]
+fn the_other_lanes_of_a_widened_part_need_not_be_zero() {
+    let before = "bb.0:; %0:fpr128 = COPY $q0; %1:fpr64 = COPY %0.dsub; %2:fpr128 = SUBREG_TO_REG 0, %1, %subreg.dsub; $q0 = COPY %2; RET $q0";
+    proved(before, "bb.0:; RET $q0");
+    rejected(&edit(before, &[("COPY %0.dsub", "FMOVDr %0.dsub")]), "bb.0:; RET $q0", Reason::Mismatch);
+}

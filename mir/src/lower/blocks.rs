@@ -130,7 +130,8 @@ fn assign_cells(function: &Function, program: &mut Program) {
         next += cells;
         next - cells
     }));
-    program.reset(function, next - first);
+    // One more cell is the link word.
+    program.reset(function, next - first + 1);
 }
 
 impl Emitter<'_> {

@@ -124,7 +124,7 @@ impl Emitter<'_> {
     }
 
     #[inline]
-    fn move_cell(&mut self, dst: Cell, value: Cell) {
+    pub(super) fn move_cell(&mut self, dst: Cell, value: Cell) {
         if dst != value {
             let args = [value, self.zero(), self.zero()];
             self.program.ops.push(Op::Compute { operator: Operator::Move, width: 64, dst, args });

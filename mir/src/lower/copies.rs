@@ -1,5 +1,7 @@
 //! The target-neutral opcodes that only move values: `COPY`, `KILL` and those that put registers together.
 
+use cranelift_entity::EntityRef;
+
 use super::Operator;
 use super::emitter::{Emitted, Emitter, Place, Unmodelled};
 use crate::target::NarrowWrite;
@@ -82,13 +84,9 @@ impl Emitter<'_> {
             return value;
         }
         let def = self.operands[0].reg().and_then(|def| def.reg.virt());
-        match target.conventions.narrow_write {
-            NarrowWrite::Zeroes => self.unary(Operator::Narrow, bits, value),
-            _ if def.is_some_and(|reg| target[self.function[reg].class].is_narrower_than_members) => {
-                self.unary(Operator::AnyExtend, bits, value)
-            }
-            NarrowWrite::Carries => value,
-        }
+        let is_narrowed = target.conventions.narrow_write == NarrowWrite::Zeroes
+            || def.is_some_and(|reg| target[self.function[reg].class].is_narrower_than_members);
+        if is_narrowed { self.unary(Operator::Narrow, bits, value) } else { value }
     }
 
     /// `KILL` emits no code, so a physical register keeps its value.
@@ -128,8 +126,23 @@ impl Emitter<'_> {
             let value = self.unary(Operator::Move, to.shape.lanes[lane].bits, value);
             self.writes.push((cell, value));
         }
-        self.write_rest(to);
+        if to.rest().next().is_some() && self.is_copied_part(self.register(2)?.reg) {
+            // The coalescer puts such a part back into the register that it came from, whose other lanes stay.
+            let undefined = self.undefined();
+            self.writes.extend(to.rest().map(|cell| (cell, undefined)));
+        } else {
+            self.write_rest(to);
+        }
         Ok(())
+    }
+
+    fn is_copied_part(&self, reg: Reg) -> bool {
+        let copies = self.function.code().filter(|&inst| self.function[inst].opcode == Opcode::COPY);
+        let parts = copies.filter_map(|inst| match self.function.operands(inst) {
+            [Operand::Reg(def), Operand::Reg(source), ..] if source.sub.is_some() => def.reg.virt().map(EntityRef::index),
+            _ => None,
+        });
+        reg.virt().is_some_and(|reg| self.copied_parts.get_or_init(|| parts.collect()).contains(reg.index()))
     }
 
     fn extract(&mut self) -> Emitted {

@@ -3,7 +3,10 @@
 //! All reads see the state before the instruction. Writes are held back until the instruction ends, and then each is
 //! folded into the operation that computed its value where that is safe, so most instructions become one operation.
 
+use std::cell::OnceCell;
+
 use cranelift_entity::EntityRef;
+use fixedbitset::FixedBitSet;
 use smallvec::SmallVec;
 
 use super::{Address, Constant, Edge, EdgeId, Object, Op, Operator, Part, Program};
@@ -74,6 +77,10 @@ pub(crate) struct Emitter<'a> {
     pub(super) spill_slot: Option<(Slot, Cell)>,
     /// The instruction did something with a spill slot that cells cannot express.
     pub(super) misuses_spill_slot: bool,
+    /// Where the function keeps its [link word](Program::link_word), if it has one.
+    pub(super) link_offset: OnceCell<Option<u64>>,
+    /// The virtual registers that are copies of a part of another.
+    pub(super) copied_parts: OnceCell<FixedBitSet>,
 }
 
 impl<'a> Emitter<'a> {
@@ -228,6 +235,9 @@ impl<'a> Emitter<'a> {
         if let Some((slot, offset)) = self.within_spill_slot(base, offset) {
             return self.load_spilled(slot, offset, bytes);
         }
+        if let Some(word) = self.as_link_word(bytes, base, offset) {
+            return self.unary(Operator::Move, 64, word);
+        }
         let (dst, ordered) = (self.temporary(), self.function.is_ordered_access(self.inst));
         self.program.ops.push(Op::Load { bytes, ordered, dst, base, offset });
         dst
@@ -238,6 +248,9 @@ impl<'a> Emitter<'a> {
         self.misuses_spill_slot |= self.spill_slot.is_some_and(|(_, address)| address == value);
         if let Some((slot, offset)) = self.within_spill_slot(base, offset) {
             return self.store_spilled(slot, offset, bytes, value);
+        }
+        if let Some(word) = self.as_link_word(bytes, base, offset) {
+            return self.move_cell(word, value);
         }
         let ordered = self.function.is_ordered_access(self.inst);
         self.program.ops.push(Op::Store { bytes, ordered, value, base, offset });
@@ -278,6 +291,8 @@ impl<'a> Emitter<'a> {
             transfer: None,
             spill_slot: None,
             misuses_spill_slot: false,
+link_offset: OnceCell::new(),
+copied_parts: OnceCell::new(),
         }
     }
 

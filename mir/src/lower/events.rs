@@ -105,6 +105,7 @@ impl Emitter<'_> {
             self.program.ports.push(Port { cell: constant, bits: 64, label });
         }
         if leaves {
+            self.add_link_input();
             self.add_fixed_input(conventions.stack_pointer, first);
         }
         if kind == EventKind::Exit && self.function.has_prologue {

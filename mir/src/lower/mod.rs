@@ -8,6 +8,7 @@ mod commit;
 mod copies;
 mod emitter;
 mod events;
+mod link_word;
 mod meaning;
 mod operator;
 mod program;

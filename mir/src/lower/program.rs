@@ -180,6 +180,9 @@ pub enum Label {
     Fixed(Cell),
     /// Whether a call unwinds to the landing pad of its block, or an opaque branch is taken.
     Unwinds,
+    /// The [link word](Program::link_word) that a call reads. The prologue may yet take over saving it, which MIR does
+    /// not record, so a proof needs it kept and no witness rests on it.
+    LinkWord,
 }
 
 impl Label {
@@ -241,6 +244,11 @@ impl Program {
         Cell::from_u32(self.first_constant)
     }
 
+    /// The cell of the stack word in which PowerPC saves the TOC pointer. It follows those of the spill slots.
+    pub fn link_word(&self) -> Cell {
+        Cell::from_u32(self.first_constant - 1)
+    }
+
     /// A cell whose bits are all undefined.
     #[inline]
     pub fn undefined(&self) -> Cell {
@@ -278,7 +286,7 @@ impl Program {
         if index < self.temporaries.start {
             return Owner::Phys(function.target.cell_register(cell));
         }
-        if index < self.temporaries.end || index >= self.first_constant {
+        if index < self.temporaries.end || index >= self.link_word().as_u32() {
             return Owner::None;
         }
         let home = self.homes.partition_point(|&first| first <= index) - 1;

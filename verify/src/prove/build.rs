@@ -286,15 +286,15 @@ impl Walk<'_> {
                 }
                 Op::Load { bytes, ordered: false, dst, base, offset } => {
                     let address = self.address(side, base, offset, at);
-                    let value = self.read(side, Access { address, bytes, op: at });
+                    let value = self.read(side, Access { address, bytes, op: at, line: ops.start });
                     self.set(side, dst, value);
                 }
                 Op::Store { bytes, ordered: false, value, base, offset } => {
-                    let access = Access { address: self.address(side, base, offset, at), bytes, op: at };
+                    let access = Access { address: self.address(side, base, offset, at), bytes, op: at, line: ops.start };
                     self.memory.add_store(side, access, self.get(side, value));
                 }
                 Op::Event(event) if matches!(program.events[event].kind, EventKind::Pure | EventKind::Reads) => {
-                    self.apply(side, event, at);
+                    self.apply(side, event, at, ops.start);
                 }
                 Op::Load { .. } | Op::Store { .. } | Op::Event(_) | Op::TrapIf { .. } => {
                     self.barrier(side, at, lasts)?
@@ -329,7 +329,7 @@ impl Walk<'_> {
     }
 
     /// An opaque instruction that has no effect.
-    fn apply(&mut self, side: usize, event: EventId, op: u32) {
+    fn apply(&mut self, side: usize, event: EventId, op: u32, line: u32) {
         let (program, cells) = (self.sides[side].program, &self.builder.cells[side]);
         let inputs = program.inputs(event).iter().map(|port| {
             let may_be_mark = matches!(port.label, spillcheck_mir::lower::Label::Fixed(_));
@@ -337,7 +337,7 @@ impl Walk<'_> {
         });
         let mut source = self.terms.apply(Kind::Apply(side as u8, event), inputs, op);
         if program.events[event].kind == EventKind::Reads {
-            source = self.read(side, Access { address: source, bytes: 0, op });
+            source = self.read(side, Access { address: source, bytes: 0, op, line });
         }
         self.clobber(side, event, op);
         for port in program.outputs(event) {

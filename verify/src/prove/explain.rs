@@ -79,7 +79,8 @@ impl Rules<'_> {
                 let input = match before.program.inputs(event)[index as usize].label {
                     Label::Fixed(cell) => format!("${}", target[target.cell_register(cell)].name),
                     Label::Operand { index: u16::MAX, .. } | Label::Unwinds => "the register mask".into(),
-                    Label::Operand { index, .. } => format!("operand {index}"),
+                    Label::LinkWord => "the saved TOC pointer".into(),
+Label::Operand { index, .. } => format!("operand {index}"),
                 };
                 format!("{input} at `{}`", target[opcode].name)
             }

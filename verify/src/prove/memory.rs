@@ -21,6 +21,8 @@ pub struct Access {
     pub address: Term,
     pub bytes: u8,
     pub op: u32,
+    /// The first operation of the straight line within one block that it is in.
+    pub line: u32,
 }
 
 impl Access {

@@ -306,8 +306,8 @@ impl Rules<'_> {
             self.facts.add(kind);
             return true;
         }
-        let before = self.sides[BEFORE];
-        let (ones, others) = (first.operands(before), second.operands(before));
+        let (before, at_once) = (self.sides[BEFORE], at_once && first.line == second.line);
+ let (ones, others) = (first.operands(before), second.operands(before));
         let mut pairs = ones.iter().flat_map(|one| others.iter().map(move |other| (one, other))).peekable();
         pairs.peek().is_some()
             && pairs.all(|(one, other)| {
