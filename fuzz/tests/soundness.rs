@@ -49,11 +49,13 @@ fn widths(function: &Function, reg: Reg) -> impl Iterator<Item = u8> {
 /// Another operand that could stand where `old` does, most often one that the function has somewhere.
 fn other_operand(function: &Function, old: Operand, random: &mut SmallRng) -> Option<Operand> {
     let all: Vec<Operand> = function.code().flat_map(|inst| function.operands(inst)).copied().collect();
-    let mut others = std::iter::repeat_with(|| all[random.random_range(..all.len())]).take(64).filter(|&new| new != old);
+    let mut others =
+        std::iter::repeat_with(|| all[random.random_range(..all.len())]).take(64).filter(|&new| new != old);
     Some(match old {
         Operand::Reg(mut operand) => {
             let mut registers = others.filter_map(|new| new.reg().map(|new| new.reg));
-            operand.reg = registers.find(|&reg| reg != operand.reg && widths(function, reg).eq(widths(function, operand.reg)))?;
+            operand.reg =
+                registers.find(|&reg| reg != operand.reg && widths(function, reg).eq(widths(function, operand.reg)))?;
             Operand::Reg(operand)
         }
         Operand::Imm(value) => {
@@ -67,7 +69,9 @@ fn other_operand(function: &Function, old: Operand, random: &mut SmallRng) -> Op
 fn other_opcode(function: &Function, inst: Inst, random: &mut SmallRng) -> Option<Opcode> {
     let old = function.opcode(inst);
     let alike = function.target.opcodes.iter().filter(|(_, new)| {
-        new.model.is_some() == old.model.is_some() && new.traits - Traits::COMMUTABLE == old.traits - Traits::COMMUTABLE && new.signature == old.signature
+        new.model.is_some() == old.model.is_some()
+            && new.traits - Traits::COMMUTABLE == old.traits - Traits::COMMUTABLE
+            && new.signature == old.signature
     });
     alike.map(|(opcode, _)| opcode).collect::<Vec<_>>().choose(random).copied()
 }
@@ -86,7 +90,9 @@ fn corrupt(function: &mut Function, random: &mut SmallRng) -> Option<()> {
     let mut places: Vec<(Block, usize)> = places.collect();
     // Accesses and branches have rules of their own, so they get more than their share.
     if random.random_ratio(1, 3) {
-        places.retain(|&(block, at)| function.has(function[block].insts[at], Traits::LOAD | Traits::STORE | Traits::BRANCH));
+        places.retain(|&(block, at)| {
+            function.has(function[block].insts[at], Traits::LOAD | Traits::STORE | Traits::BRANCH)
+        });
     }
     let &(block, at) = places.choose(random)?;
     let inst = function[block].insts[at];
@@ -104,8 +110,15 @@ fn corrupt(function: &mut Function, random: &mut SmallRng) -> Option<()> {
             }
         }
         4 => {
-            let is_use = |at: usize| function.operands(inst).get(at).and_then(Operand::reg).is_some_and(|reg| !reg.is_def() && !reg.is_implicit());
-            (first != second && is_use(first) && is_use(second)).then(|| function.operands_mut(inst).swap(first, second))?;
+            let is_use = |at: usize| {
+                function
+                    .operands(inst)
+                    .get(at)
+                    .and_then(Operand::reg)
+                    .is_some_and(|reg| !reg.is_def() && !reg.is_implicit())
+            };
+            (first != second && is_use(first) && is_use(second))
+                .then(|| function.operands_mut(inst).swap(first, second))?;
         }
         5 => function[inst].opcode = other_opcode(function, inst, random)?,
         6 => _ = function[block].insts.remove(at),
@@ -144,7 +157,8 @@ struct Bench {
 
 impl Bench {
     fn new() -> Self {
-        let targets = ["mips", "mipsel", "aarch64", "powerpc64le", "powerpc64"].map(|name| Target::for_triple(name).unwrap());
+        let targets =
+            ["mips", "mipsel", "aarch64", "powerpc64le", "powerpc64"].map(|name| Target::for_triple(name).unwrap());
         Bench {
             generators: targets.map(Generator::new).into(),
             pipeline: Pipeline::new(Options::default()),
@@ -179,7 +193,9 @@ impl Bench {
         while tally.corruptions < CORRUPTIONS_PER_CASE {
             let mut after = correct.clone();
             let edits = if random.random_ratio(1, 8) { 2 } else { 1 };
-            if (0..edits).any(|_| corrupt(&mut after, &mut random).is_none()) || self.lowerer.lower(&after, new).is_err() {
+            if (0..edits).any(|_| corrupt(&mut after, &mut random).is_none())
+                || self.lowerer.lower(&after, new).is_err()
+            {
                 continue;
             }
             tally.corruptions += 1;
@@ -205,10 +221,15 @@ impl Bench {
 
 #[test]
 fn no_corruption_is_proved_on_which_the_two_sides_differ() {
-    let (cases, seed) = (setting("SPILLCHECK_CORRUPTIONS", 6000).div_ceil(CORRUPTIONS_PER_CASE), setting("SPILLCHECK_SEED", 0));
-    let tallies: Vec<Tally> = (0..cases).into_par_iter().map_init(Bench::new, |bench, case| bench.check_case(case_seed(seed, case))).collect();
+    let (cases, seed) =
+        (setting("SPILLCHECK_CORRUPTIONS", 6000).div_ceil(CORRUPTIONS_PER_CASE), setting("SPILLCHECK_SEED", 0));
+    let tallies: Vec<Tally> = (0..cases)
+        .into_par_iter()
+        .map_init(Bench::new, |bench, case| bench.check_case(case_seed(seed, case)))
+        .collect();
     let total = |count: fn(&Tally) -> u64| tallies.iter().map(count).sum::<u64>();
-    let [corruptions, proved, runs, wrong] = [total(|t| t.corruptions), total(|t| t.proved), total(|t| t.runs), total(|t| t.wrong)];
+    let [corruptions, proved, runs, wrong] =
+        [total(|t| t.corruptions), total(|t| t.proved), total(|t| t.runs), total(|t| t.wrong)];
     println!("{corruptions} corruptions: {wrong} wrong on the first input; {proved} proved, and alike on {runs} runs");
     // The property says little unless many edits are harmful, many are harmless, and the runs of those count.
     assert!(wrong > corruptions / 5 && proved > corruptions / 20 && runs > proved * INPUTS / 2);

@@ -454,7 +454,12 @@ fn the_toc_save_may_leave_a_loop_but_not_get_lost() {
     proved_on("ppc64", &before, &edit(&before, &[(save, ""), ("bb.1:;", &format!("{save} bb.1:;"))]));
     rejected_on("ppc64", &before, &edit(&before, &[(save, "")]), Reason::Mismatch);
     let other = before.replace(save, "STD $x2, 32, $x1;");
-    rejected_on("ppc64", &other, &edit(&before, &[(save, ""), ("bb.1:;", "STD $x2, 32, $x1; bb.1:;")]), Reason::Mismatch);
+    rejected_on(
+        "ppc64",
+        &other,
+        &edit(&before, &[(save, ""), ("bb.1:;", "STD $x2, 32, $x1; bb.1:;")]),
+        Reason::Mismatch,
+    );
 }
 
 #[test]

@@ -139,7 +139,9 @@ impl Emitter<'_> {
     fn is_copied_part(&self, reg: Reg) -> bool {
         let copies = self.function.code().filter(|&inst| self.function[inst].opcode == Opcode::COPY);
         let parts = copies.filter_map(|inst| match self.function.operands(inst) {
-            [Operand::Reg(def), Operand::Reg(source), ..] if source.sub.is_some() => def.reg.virt().map(EntityRef::index),
+            [Operand::Reg(def), Operand::Reg(source), ..] if source.sub.is_some() => {
+                def.reg.virt().map(EntityRef::index)
+            }
             _ => None,
         });
         reg.virt().is_some_and(|reg| self.copied_parts.get_or_init(|| parts.collect()).contains(reg.index()))

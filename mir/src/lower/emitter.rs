@@ -291,8 +291,8 @@ impl<'a> Emitter<'a> {
             transfer: None,
             spill_slot: None,
             misuses_spill_slot: false,
-link_offset: OnceCell::new(),
-copied_parts: OnceCell::new(),
+            link_offset: OnceCell::new(),
+            copied_parts: OnceCell::new(),
         }
     }
 

@@ -157,7 +157,9 @@ impl Emitter<'_> {
             };
             if let (true, Reg::Phys(reg)) = (def.is_implicit(), def.reg) {
                 let moves_the_stack = kind != EventKind::Call && signature.implicit_defs.contains(&reg);
-                if moves_the_stack || !self.is_mark(def) {
+                let survives =
+                    kind == EventKind::Call && target[reg].cells.intersects(&target.conventions.survive_calls);
+                if moves_the_stack || !(survives || self.is_mark(def)) {
                     self.add_fixed_output(reg, first);
                 }
                 continue;

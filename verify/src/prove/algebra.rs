@@ -12,12 +12,13 @@ use super::rules::Rules;
 use super::search::Goals;
 use super::terms::{Kind, Term, Terms};
 use super::{AFTER, BEFORE};
-use crate::smt::{Node, Query, Refinement, Value};
+use crate::smt::{Answer, Node, Query, Refinement, Value};
 
 /// How many operations of each side a question may have.
 const MOST_OPERATIONS: usize = 48;
 
 impl Rules<'_> {
+    /// Guesses the premises of a question that is worth asking.
     pub fn solve(&mut self, claim: Claim, cuts_parts: bool, goals: &Goals, premises: &mut Vec<Claim>) -> Option<()> {
         if !self.is_computed(claim) || !self.spend(MOST_OPERATIONS) {
             return None;
@@ -44,12 +45,12 @@ impl Rules<'_> {
             is_hopeless |= is_leaf && best.is_none() && candidates.iter().any(has_failed);
             best.is_none()
         });
-        (!is_hopeless && self.follows_from(claim, premises)).then_some(())
+        (!is_hopeless && !query(terms, claim, premises).fails_a_trial()).then_some(())
     }
 
     /// Whether the solver finds that a claim follows from the premises.
     pub fn follows_from(&mut self, claim: Claim, premises: &[Claim]) -> bool {
-        self.solver.is_valid(&query(self.terms, claim, premises))
+        self.solver.ask(&query(self.terms, claim, premises)) == Answer::Valid
     }
 }
 

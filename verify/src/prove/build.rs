@@ -290,7 +290,8 @@ impl Walk<'_> {
                     self.set(side, dst, value);
                 }
                 Op::Store { bytes, ordered: false, value, base, offset } => {
-                    let access = Access { address: self.address(side, base, offset, at), bytes, op: at, line: ops.start };
+                    let access =
+                        Access { address: self.address(side, base, offset, at), bytes, op: at, line: ops.start };
                     self.memory.add_store(side, access, self.get(side, value));
                 }
                 Op::Event(event) if matches!(program.events[event].kind, EventKind::Pure | EventKind::Reads) => {

@@ -80,7 +80,7 @@ impl Rules<'_> {
                     Label::Fixed(cell) => format!("${}", target[target.cell_register(cell)].name),
                     Label::Operand { index: u16::MAX, .. } | Label::Unwinds => "the register mask".into(),
                     Label::LinkWord => "the saved TOC pointer".into(),
-Label::Operand { index, .. } => format!("operand {index}"),
+                    Label::Operand { index, .. } => format!("operand {index}"),
                 };
                 format!("{input} at `{}`", target[opcode].name)
             }

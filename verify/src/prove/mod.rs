@@ -226,6 +226,10 @@ impl Rules<'_> {
         if let Some(ops) = self.clashing_stores() {
             return Err(self.gap(Reason::PossibleAliasing, "two stores that may overlap have changed places", ops));
         }
+        // The address of a load whose value is used has been settled by now. The rest are guesses, not worth z3's time.
+        if !self.solver_only {
+            self.solver.allowance = 0;
+        }
         let (memory, product) = (self.memory, self.product);
         for read in memory.reads.iter().filter(|read| read.side as usize == AFTER) {
             let mut cursor = 0;

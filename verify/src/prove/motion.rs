@@ -307,7 +307,7 @@ impl Rules<'_> {
             return true;
         }
         let (before, at_once) = (self.sides[BEFORE], at_once && first.line == second.line);
- let (ones, others) = (first.operands(before), second.operands(before));
+        let (ones, others) = (first.operands(before), second.operands(before));
         let mut pairs = ones.iter().flat_map(|one| others.iter().map(move |other| (one, other))).peekable();
         pairs.peek().is_some()
             && pairs.all(|(one, other)| {

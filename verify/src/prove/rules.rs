@@ -80,6 +80,8 @@ pub struct Step {
     /// Where the premises start.
     pub first_attempt: Attempt,
     pub promise: Option<Promise>,
+    /// The solver has yet to confirm that the claim follows from the premises.
+    pub needs_solver: bool,
 }
 
 /// Everything that the rules read and note.
@@ -125,14 +127,15 @@ impl Rules<'_> {
                     + u8::from(matches!(way, Way::Substitute { .. }) && self.grows_round_a_loop(claim, premises));
                 let looks_inside =
                     matches!(way, Way::Split | Way::Alike | Way::Commuted | Way::Zero | Way::Extract | Way::Offset);
-                let needs_solver = self.solver_only && looks_inside && self.is_computed(claim);
-                if laps <= LAPS && (!needs_solver || self.follows_from(claim, premises)) {
+                let needs_solver =
+                    matches!(way, Way::Solve { .. }) || self.solver_only && looks_inside && self.is_computed(claim);
+                if laps <= LAPS {
                     // The other ways are tried on the normal forms.
                     if way == Way::Normalize {
                         attempt.next = WAYS.len() as u8;
                     }
                     let promise = matches!(way, Way::Alike | Way::Commuted).then(|| self.promise(claim)).flatten();
-                    return Some(Step { first_attempt: Attempt { laps, ..Attempt::default() }, promise });
+                    return Some(Step { first_attempt: Attempt { laps, ..Attempt::default() }, promise, needs_solver });
                 }
             }
             premises.clear();

@@ -35,6 +35,19 @@ struct Goal {
     dependents: PackedOption<LinkId>,
 }
 
+impl Goal {
+    fn rests_on(&self, attempt: Attempt) -> bool {
+        self.attempt == attempt && self.failure.is_none() && !self.is_pending
+    }
+}
+
+/// A step for the solver to confirm. It waits until nothing else is left to do, since its premises often fail.
+struct Question {
+    goal: GoalId,
+    attempt: Attempt,
+    premises: Vec<Claim>,
+}
+
 /// Says that a goal rests on another, for as long as it has not gone on to another way.
 #[derive(Clone, Copy)]
 struct Link {
@@ -93,6 +106,7 @@ pub struct Search {
     pub goals: Goals,
     links: PrimaryMap<LinkId, Link>,
     pending: Vec<GoalId>,
+    questions: Vec<Question>,
     premises: Vec<Claim>,
     failures: u32,
     promises: Vec<(GoalId, Attempt, Promise)>,
@@ -122,16 +136,23 @@ impl Search {
             self.pending.push(goal);
             goal
         });
-        while let Some(goal) = self.pending.pop() {
-            self.advance(rules, goal);
+        loop {
+            while let Some(goal) = self.pending.pop() {
+                self.advance(rules, goal);
+            }
+            let Some(Question { goal, attempt, premises }) = self.questions.pop() else { break };
+            let data = &mut self.goals.goals[goal];
+            if data.rests_on(attempt) && !rules.follows_from(data.claim, &premises) {
+                data.is_pending = true;
+                self.pending.push(goal);
+            }
         }
         self.goals.goals[root].failure.is_none()
     }
 
     /// The promises that were noted on the ways that the proof takes in the end.
     pub fn promises(&self) -> Vec<Promise> {
-        let stands = |goal: &Goal, attempt| goal.failure.is_none() && goal.attempt == attempt;
-        let standing = self.promises.iter().filter(|&&(goal, attempt, _)| stands(&self.goals.goals[goal], attempt));
+        let standing = self.promises.iter().filter(|&&(goal, attempt, _)| self.goals.goals[goal].rests_on(attempt));
         let mut promises: Vec<Promise> = standing.map(|&(_, _, promise)| promise).collect();
         promises.sort_by_key(|promise| (promise.after, promise.before));
         promises.dedup();
@@ -147,9 +168,11 @@ impl Search {
             let Some(step) = rules.next_way(claim, &mut attempt, &self.goals, &mut self.premises) else {
                 return self.fail(id, attempt);
             };
+            let stated = step.needs_solver.then(|| self.premises.clone());
             if !self.settle_premises(rules, &mut attempt) {
                 continue;
             }
+            self.questions.extend(stated.map(|premises| Question { goal: id, attempt, premises }));
             self.goals.goals[id].attempt = attempt;
             self.promises.extend(step.promise.map(|promise| (id, attempt, promise)));
             for &premise in &self.premises {
@@ -195,7 +218,7 @@ impl Search {
         let mut next = goal.dependents;
         while let Some(link) = next.expand().map(|link| self.links[link]) {
             let dependent = &mut self.goals.goals[link.goal];
-            if dependent.attempt == link.attempt && dependent.failure.is_none() && !dependent.is_pending {
+            if dependent.rests_on(link.attempt) {
                 dependent.is_pending = true;
                 dependent.attempt.distance = dependent.attempt.distance.max(attempt.distance.saturating_add(1));
                 self.pending.push(link.goal);

@@ -1,7 +1,7 @@
 //! The one layer over z3: questions about operations on 64-bit values with undefined bits.
 //!
 //! A question becomes a standalone SMT-LIB script. That text is what z3 reads, what `--emit-smt` saves and what the
-//! cache is keyed by. A few evaluations come first, since most false claims fail on almost any input.
+//! cache is keyed by. Most false claims fail on almost any input, so a question can first be tried on a few.
 
 mod encode;
 #[cfg(test)]
@@ -158,10 +158,6 @@ impl Solver {
             emit_directory,
             answers: FxHashMap::default(),
         }
-    }
-
-    pub fn is_valid(&mut self, query: &Query) -> bool {
-        !query.fails_a_trial() && self.ask(query) == Answer::Valid
     }
 
     pub fn ask(&mut self, query: &Query) -> Answer {
