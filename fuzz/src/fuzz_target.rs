@@ -79,6 +79,7 @@ impl FuzzTarget {
                 judges.push((spec.clone(), Judge::new(spec.start().ok()?)));
             }
             let judge = &mut judges.iter_mut().find(|(known, _)| *known == spec)?.1;
+            judge.distrusts_solver = self == Self::Prover;
             let count = generators.len();
             let (target, generator) = &mut generators[usize::from(target) % count];
             let forms = judge.subject().forms();

@@ -4,10 +4,10 @@
 //! Proved cases run too. Each run is then a test of the prover against the interpreter.
 
 use spillcheck_interp::{Comparison, Input, Machine, Outcomes, Session, Side};
-use spillcheck_mir::check::Checker;
+use spillcheck_mir::check::{Checker, Violation};
 use spillcheck_mir::lower::{Lowered, Lowerer, Program};
 use spillcheck_mir::{EntityRef, Function, InstFlags};
-use spillcheck_verify::prove::{self, Proof, Prover};
+use spillcheck_verify::prove::{self, Proof, Prover, Reason};
 use spillcheck_verify::{Options, Refutation, Verdict, Verifier};
 
 use crate::finding::Kind;
@@ -72,8 +72,11 @@ pub struct Judge {
     checker: Checker,
     lowerer: Lowerer,
     programs: [Program; 2],
-    prover: Prover,
-    /// Searches for a witness where the usual inputs give none.
+    /// Has no solver, which would spend long on code that a run shows to be wrong at once.
+    quick_prover: Prover,
+    /// Whether such code goes to the solver all the same, to test that it is not proved.
+    pub(crate) distrusts_solver: bool,
+    /// For what is neither proved nor shown to be wrong by then.
     verifier: Verifier,
     machine: Machine,
     runner: Runner,
@@ -86,7 +89,8 @@ impl Judge {
             checker: Checker::default(),
             lowerer: Lowerer::default(),
             programs: Default::default(),
-            prover: Prover::new(prove::Options::default()),
+            quick_prover: Prover::new(prove::Options { solver_rlimit: 0, ..Default::default() }),
+            distrusts_solver: false,
             verifier: Verifier::new(Options { search_steps: SEARCH_STEPS, ..Options::default() }),
             machine: Machine::default(),
             runner: Runner::default(),
@@ -142,9 +146,7 @@ impl Judge {
         if let Err(violation) = self.checker.well_formed(after) {
             return Err(Problem::new(Kind::Invalid, violation.kind.name(), violation.describe(after)));
         }
-        let broken = self.checker.newly_broken(before, after);
-        let broken =
-            broken.map(|violation| Problem::new(Kind::Miscompile, violation.kind.name(), violation.describe(after)));
+        let broken = self.checker.newly_broken(before, after).map(|violation| constraint(&violation, after));
         for (function, program) in [before, after].into_iter().zip(&mut self.programs) {
             if let Err(unsupported) = self.lowerer.lower(function, program) {
                 return Err(
@@ -154,28 +156,45 @@ impl Judge {
         }
         let before = Lowered { function: before, program: &self.programs[0] };
         let after = Lowered { function: after, program: &self.programs[1] };
-        let proof = self.prover.prove(before, after);
-        let mut session = self.machine.load_pair(before, after);
-        let difference = self.runner.run(&mut session, proof.is_ok(), checked);
-        match (proof, difference, broken) {
-            (Ok(_), Some(difference), _) => Err(Problem { cause: PROVER_DISAGREES.into(), ..difference }),
-            (Err(gap), Some(difference), broken) => Err(Problem {
-                cause: broken.map_or_else(|| gap.reason.to_string(), |broken| broken.cause),
-                ..difference
-            }),
-            (_, None, Some(broken)) => Err(broken),
-            (Err(gap), None, None) => Err(match self.verifier.verify_lowered(before, after) {
-                Verdict::Refuted(Refutation::Witness(witness, _)) => Problem {
-                    cause: gap.reason.to_string(),
-                    ..miscompile(&witness.outcomes, &witness.input, before.function)
-                },
-                _ => Problem::new(Kind::Unproved, gap.reason, gap.message),
-            }),
-            (Ok(proof), None, None) => {
+        let proof = self.quick_prover.prove(before, after);
+        let difference = self.runner.run(&mut self.machine.load_pair(before, after), proof.is_ok(), checked);
+        let verdict = match proof {
+            Ok(proof) => Verdict::Proved(proof),
+            Err(gap) if (difference.is_some() || broken.is_some()) && !self.distrusts_solver => Verdict::Unproved(gap),
+            Err(_) => self.verifier.verify_lowered(before, after),
+        };
+        let (gap, difference) = match verdict {
+            Verdict::Proved(proof) => {
+                let disagreement =
+                    difference.map(|difference| Problem { cause: PROVER_DISAGREES.into(), ..difference });
+                disagreement.or(broken).map_or(Ok(()), Err)?;
                 checked.is_proved = true;
-                broken_promise(&proof, after.function).map_or(Ok(()), Err)
+                return broken_promise(&proof, after.function).map_or(Ok(()), Err);
             }
-        }
+            Verdict::Refuted(Refutation::Witness(witness, gap)) => {
+                (gap, Some(miscompile(&witness.outcomes, &witness.input, before.function)))
+            }
+            Verdict::Refuted(Refutation::Constraint(violation)) => return Err(constraint(&violation, after.function)),
+            Verdict::Unproved(gap) => (gap, difference),
+        };
+        Err(match (difference, broken) {
+            (Some(difference), Some(broken)) => Problem { cause: broken.cause, ..difference },
+            (Some(difference), None) => Problem { cause: cause_of_difference(gap.reason).into(), ..difference },
+            (None, Some(broken)) => broken,
+            (None, None) => Problem::new(Kind::Unproved, gap.reason, gap.message),
+        })
+    }
+}
+
+fn constraint(violation: &Violation, after: &Function) -> Problem {
+    Problem::new(Kind::Miscompile, violation.kind.name(), violation.describe(after))
+}
+
+fn cause_of_difference(reason: Reason) -> &'static str {
+    match reason {
+        Reason::PossibleAliasing => "reordered access",
+        Reason::Speculation => "speculation",
+        Reason::Mismatch | Reason::SolverLimit | Reason::Unsupported => "wrong value",
     }
 }
 

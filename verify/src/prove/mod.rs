@@ -61,7 +61,7 @@ const OUT_OF_STEPS: &str = "the proof takes more steps than its budget allows";
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// How much work z3 may do on one question. Unlike time, this repeats exactly.
+    /// How much work z3 may do on one question. Unlike time, this repeats exactly. With 0 it is never asked.
     pub solver_rlimit: u32,
     /// A directory for the questions to the solver, as standalone SMT-LIB files.
     pub emit_smt: Option<PathBuf>,

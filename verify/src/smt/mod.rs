@@ -161,7 +161,7 @@ impl Solver {
     }
 
     pub fn ask(&mut self, query: &Query) -> Answer {
-        if self.allowance == 0 {
+        if self.allowance == 0 || self.rlimit == 0 {
             self.usage.give_ups += 1;
             return Answer::Unknown;
         }
