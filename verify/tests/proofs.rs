@@ -452,6 +452,8 @@ fn the_toc_save_may_leave_a_loop_but_not_get_lost() {
         ; B %bb.1; bb.3:; BLR8 implicit $lr8"
     );
     proved_on("ppc64", &before, &edit(&before, &[(save, ""), ("bb.1:;", &format!("{save} bb.1:;"))]));
+    let wrong = edit(&before, &[("; B %bb.1", "; $x2 = COPY $x14; B %bb.1")]);
+    rejected_on("ppc64", &before, &wrong, Reason::Mismatch);
     rejected_on("ppc64", &before, &edit(&before, &[(save, "")]), Reason::Mismatch);
     let other = before.replace(save, "STD $x2, 32, $x1;");
     rejected_on(

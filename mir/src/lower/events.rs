@@ -159,7 +159,9 @@ impl Emitter<'_> {
                 let moves_the_stack = kind != EventKind::Call && signature.implicit_defs.contains(&reg);
                 let survives =
                     kind == EventKind::Call && target[reg].cells.intersects(&target.conventions.survive_calls);
-                if moves_the_stack || !(survives || self.is_mark(def)) {
+                if survives {
+                    self.writes.extend(target[reg].cells.iter().map(|cell| (cell, cell)));
+                } else if moves_the_stack || !self.is_mark(def) {
                     self.add_fixed_output(reg, first);
                 }
                 continue;

@@ -15,24 +15,26 @@ use super::{AFTER, BEFORE};
 use crate::smt::{Answer, Node, Query, Refinement, Value};
 
 /// How many operations of each side a question may have.
-const MOST_OPERATIONS: usize = 48;
+const MOST_OPERATIONS: usize = 16;
+/// How many inputs a guess is tried on before its premises are taken up, and before z3 is.
+const FIRST_TRIALS: usize = 16;
+const LAST_TRIALS: usize = 512;
 
 impl Rules<'_> {
     /// Guesses the premises of a question that is worth asking.
     pub fn solve(&mut self, claim: Claim, cuts_parts: bool, goals: &Goals, premises: &mut Vec<Claim>) -> Option<()> {
-        if !self.is_computed(claim) || !self.spend(MOST_OPERATIONS) {
+        let has_hard_top = [claim.before, claim.after].iter().any(|&term| is_hard(self.terms, term));
+        if !self.is_computed(claim) || has_hard_top && !self.solver_only || !self.spend(MOST_OPERATIONS * FIRST_TRIALS) {
             return None;
         }
         let terms = &*self.terms;
-        let candidates = top(terms, claim.before, u64::MAX, |_, _| true);
+        let candidates = top(terms, claim.before, u64::MAX, |term, _| !is_hard(terms, term));
         let mut is_hopeless = false;
         top(terms, claim.after, claim.mask, |after, mask| {
-            let is_leaf = !matches!(terms[after].kind, Kind::Compute(..));
+            let is_leaf = !matches!(terms[after].kind, Kind::Compute(..)) || is_hard(terms, after);
             let is_shared =
                 matches!(terms[after].kind, Kind::Constant | Kind::Symbol(_)) || candidates.contains(&after);
-            if !is_leaf && !cuts_parts || is_shared && is_leaf {
-                return true;
-            }
+            if !is_leaf && !cuts_parts || is_shared && is_leaf { return !is_leaf; }
             // A premise about both roots would be the claim itself.
             let pairs = candidates.iter().map(|&before| Claim { before, after, mask });
             let pairs = pairs.filter(|pair| (pair.before, after) != (claim.before, claim.after));
@@ -43,15 +45,23 @@ impl Rules<'_> {
             // A leaf that has been shown to differ from its likely partner would have to cancel out.
             let has_failed = |&before| matches!(Claim { before, after, mask }.settle(terms), Status::Open(pair) if goals.has_failed(pair));
             is_hopeless |= is_leaf && best.is_none() && candidates.iter().any(has_failed);
-            best.is_none()
-        });
-        (!is_hopeless && !query(terms, claim, premises).fails_a_trial()).then_some(())
+            best.is_none() && !is_leaf });
+        (!is_hopeless && !query(terms, claim, premises).fails_a_trial(FIRST_TRIALS)).then_some(())
     }
 
     /// Whether the solver finds that a claim follows from the premises.
     pub fn follows_from(&mut self, claim: Claim, premises: &[Claim]) -> bool {
-        self.solver.ask(&query(self.terms, claim, premises)) == Answer::Valid
+        let query = query(self.terms, claim, premises);
+        !query.fails_a_trial(LAST_TRIALS) && self.solver.ask(&query) == Answer::Valid
     }
+}
+
+/// Whether a term is a product or a quotient that z3 would choke on. Those are matched by structure alone.
+fn is_hard(terms: &Terms, term: Term) -> bool {
+    use Operator::*;
+    let is_constant = |arg: &Term| terms[*arg].kind == Kind::Constant;
+    matches!(terms[term].kind, Kind::Compute(Mul | MulHighUnsigned | MulHighSigned | DivUnsigned | DivSigned, _))
+        && !terms.children(term).iter().all(is_constant)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -133,6 +143,7 @@ impl Translation<'_> {
     /// Translates the operations at the top of a term.
     fn add(&mut self, side: usize, root: Term, opens: impl Fn(Term) -> bool) {
         let terms = self.terms;
+        let opens = |term| opens(term) && (term == root || !is_hard(terms, term));
         let found = top(terms, root, u64::MAX, |term, _| opens(term));
         let is_open = |term: &Term| matches!(terms[*term].kind, Kind::Compute(..)) && opens(*term);
         let opened: Vec<Term> = found.into_iter().filter(is_open).take(MOST_OPERATIONS).collect();

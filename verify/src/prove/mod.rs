@@ -94,8 +94,20 @@ struct Mode {
     may_invert: bool,
     /// Uses what branches tell about the values that they test.
     uses_conditions: bool,
-    /// Keeps a term for each copy, to tell where a value came from.
-    explains: bool,
+    /// Takes up only the obligation with this index, with a term for each copy, to tell where its value came from.
+    explains: Option<usize>,
+}
+
+struct Failure {
+    gap: Box<Gap>,
+    /// The index of the obligation that could not be discharged, if that is what went wrong.
+    obligation: Option<usize>,
+}
+
+impl From<Box<Gap>> for Failure {
+    fn from(gap: Box<Gap>) -> Self {
+        Failure { gap, obligation: None }
+    }
 }
 
 impl Prover {
@@ -116,31 +128,34 @@ impl Prover {
     pub fn prove(&mut self, before: Lowered, after: Lowered) -> Result<Proof, Box<Gap>> {
         // Only passes over allocated code are known to use conditions, and looking for those blurs the samples.
         let uses_conditions = before.function.form == Form::Allocated;
-        let (sides, mut mode) = ([before, after], Mode { may_invert: true, uses_conditions, explains: false });
-        let mut gap = match self.attempt(sides, mode) {
-            Err(gap) => gap,
-            proved => return proved,
+        let (sides, mut mode) = ([before, after], Mode { may_invert: true, uses_conditions, explains: None });
+        let mut failure = match self.attempt(sides, mode) {
+            Ok(proof) => return Ok(proof),
+            Err(failure) => failure,
         };
-        if gap.parting.is_some()
+        let has_inversions = self.product.has_inversions;
+        if failure.obligation.is_some()
             && !uses_conditions
             && after.function.form == Form::Allocated
             && let Ok(proof) = self.attempt(sides, Mode { uses_conditions: true, ..mode })
         {
             return Ok(proof);
         }
-        // Where the guess of an inversion broke the shape, the other guess may do better.
-        if self.product.has_inversions {
+        // Where the guess of an inversion broke the shape, the other guess tells more.
+        if has_inversions {
             let straight = Mode { may_invert: false, ..mode };
             match self.attempt(sides, straight) {
-                Err(other) if other.parting.is_some() && gap.parting.is_none() => (gap, mode) = (other, straight),
+                Ok(proof) => return Ok(proof),
+                Err(other) if other.obligation.is_some() && failure.obligation.is_none() => (failure, mode) = (other, straight),
                 Err(_) => {}
-                proved => return proved,
             }
         }
-        if gap.parting.is_some() && gap.reason != Reason::SolverLimit {
-            gap = self.attempt(sides, Mode { explains: true, ..mode }).err().unwrap_or(gap);
+        if let Some(index) = failure.obligation.filter(|_| failure.gap.reason != Reason::SolverLimit)
+            && let Err(Failure { gap, obligation: Some(_) }) = self.attempt(sides, Mode { explains: Some(index), ..mode })
+        {
+            failure.gap.parting = gap.parting;
         }
-        Err(gap)
+        Err(failure.gap)
     }
 
     /// Why a file for `emit_smt` could not be written, if that has happened since the last call.
@@ -148,11 +163,11 @@ impl Prover {
         self.solver.emit_error.take()
     }
 
-    fn attempt(&mut self, sides: Sides, mode: Mode) -> Result<Proof, Box<Gap>> {
+    fn attempt(&mut self, sides: Sides, mode: Mode) -> Result<Proof, Failure> {
         let Prover { product, builder, terms, memory, normalizer, walks, search, solver, .. } = self;
         let (target, solver_only) = (sides[BEFORE].function.target, self.solver_only);
         product.compute(sides, mode.may_invert)?;
-        terms.reset(target.pointer_bits, mode.explains || solver_only);
+        terms.reset(target.pointer_bits, mode.explains.is_some() || solver_only);
         builder.uses_conditions = mode.uses_conditions;
         builder.build(sides, product, terms, memory)?;
 
@@ -160,14 +175,19 @@ impl Prover {
         normalizer.reset(!solver_only);
         walks.reset();
         search.reset(terms.len());
+        solver.allowance = match mode.explains {
+            Some(_) if solver.usage.confirmed == 0 => 0,
+            _ if solver_only => u32::MAX,
+            _ => QUERIES + ops as u32 / OPS_PER_QUERY,
+        };
         solver.usage = Usage::default();
-        solver.allowance = if solver_only { u32::MAX } else { QUERIES + ops as u32 / OPS_PER_QUERY };
         let (facts, budget) = (Facts::default(), STEPS + STEPS_PER_OP * ops);
         let mut rules = Rules { sides, product, memory, terms, normalizer, walks, solver, solver_only, facts, budget };
         let mut rests_on_undefined = builder.goes_past_unreachable;
-        for obligation in &builder.obligations {
-            rules.discharge(search, obligation)?;
-            rests_on_undefined |= rules.is_undefined_in_before_only(obligation);
+        let obligations = builder.obligations.iter().enumerate();
+        for (index, obligation) in obligations.filter(|&(index, _)| mode.explains.is_none_or(|only| only == index)) {
+            rules.discharge(search, obligation).map_err(|gap| Failure { gap, obligation: Some(index) })?;
+rests_on_undefined |= rules.is_undefined_in_before_only(obligation);
         }
         rules.check_motion(search)?;
         let (facts, solver_queries) = (rules.facts, rules.solver.usage.queries);
@@ -254,16 +274,11 @@ impl Rules<'_> {
     #[inline]
     fn is_undefined_in_before_only(&self, obligation: &Obligation) -> bool {
         let claim = obligation.claim;
-        let is_undefined = |mut term| {
-            while let Some(&child) =
-                self.terms.children(term).iter().find(|&&child| self.terms[child].sample.undefined != 0)
-            {
-                if matches!(self.terms[term].kind, Kind::Phi | Kind::Equated(_)) {
-                    return false;
-                }
-                term = child;
-            }
-            true
+        let is_undefined = |term| {
+            let mut causes = std::iter::successors(Some(term), |&term| {
+                self.terms.children(term).iter().copied().find(|&child| self.terms[child].sample.undefined != 0)
+            });
+            causes.all(|cause| !matches!(self.terms[cause].kind, Kind::Phi | Kind::Equated(_)))
         };
         let undefined_bits = |term| self.terms[term].sample.undefined & claim.mask;
         undefined_bits(claim.before) == claim.mask

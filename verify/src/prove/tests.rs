@@ -191,9 +191,9 @@ fn random_terms_keep_their_meaning_in_normal_form() {
         let normal = bench.normal(term);
         changed += usize::from(bench.terms.len() != count + 4);
         assert_eq!(bench.normal(normal), normal);
-        assert!(!bench.both_ways(term, normal).iter().any(|question| question.fails_a_trial()), "round {round}");
+        assert!(!bench.both_ways(term, normal).iter().any(|question| question.fails_a_trial(32)), "round {round}");
         let zeros = query(&bench.terms, Claim::new(Term::ZERO, term, bench.terms[term].zeros), &[]);
-        assert!(!zeros.fails_a_trial(), "round {round}");
+        assert!(!zeros.fails_a_trial(32), "round {round}");
     }
     assert!(changed > 10_000, "{changed}");
 }

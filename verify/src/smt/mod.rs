@@ -19,8 +19,6 @@ use spillcheck_mir::lower::{Bits, Operator};
 
 /// How many answers the cache keeps before it starts afresh.
 const CACHE_SIZE: usize = 1 << 14;
-/// How many random inputs a question is tried on.
-const TRIALS: usize = 32;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Value(u32);
@@ -63,8 +61,8 @@ impl Query {
         self.add(Node::Constant(Bits::known(value)))
     }
 
-    /// Whether one of a few fixed inputs is a counterexample.
-    pub fn fails_a_trial(&self) -> bool {
+    /// Whether one of so many fixed inputs is a counterexample.
+pub fn fails_a_trial(&self, trials: usize) -> bool {
         let mut random = SmallRng::seed_from_u64(0);
         let mut constants = vec![0, 1, u64::MAX];
         constants.extend(
@@ -72,15 +70,17 @@ impl Query {
                 .values()
                 .filter_map(|node| if let Node::Constant(bits) = node { Some(bits.value) } else { None }),
         );
-        // Comparisons hardly ever tell two random numbers apart, so most trials stay near the question's constants.
-        let mut pick = |trial: usize| match trial % 4 {
-            0 => Bits::known(random.random()),
-            1 => Bits { value: random.random(), undefined: 1 << random.random_range(0..64) },
-            _ => Bits::known(
-                constants[random.random_range(..constants.len())].wrapping_add_signed(random.random_range(-1..=1)),
-            ),
+        // Comparisons hardly ever tell two random numbers apart, so most trials stay near boundaries.
+        let mut pick = |trial: usize| {
+            let (near, bit) = (random.random_range(-1..=1), 1u64 << random.random_range(0..64));
+            match (trial % 4, random.random_range(0..3)) {
+                (0, _) | (2, 0) => Bits::known(random.random()),
+                (1, 0) => Bits { value: random.random(), undefined: bit },
+                (_, 1) => Bits::known(bit.wrapping_add_signed(near)),
+                _ => Bits::known(constants[random.random_range(..constants.len())].wrapping_add_signed(near)),
+            }
         };
-        (0..TRIALS).any(|trial| self.fails_on(|| pick(trial)))
+        (0..trials).any(|trial| self.fails_on(|| pick(trial)))
     }
 
     fn fails_on(&self, mut variable: impl FnMut() -> Bits) -> bool {
@@ -121,8 +121,8 @@ impl Answer {
     fn cost(&self) -> u32 {
         match self {
             Answer::Valid => 1,
-            Answer::Invalid(_) => 16,
-            Answer::Unknown => 64,
+            Answer::Invalid(_) => 64,
+            Answer::Unknown => 128,
         }
     }
 }
@@ -131,6 +131,8 @@ impl Answer {
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
     pub queries: u32,
+    /// How many of them were valid.
+    pub confirmed: u32,
     /// How many questions it gave up on or was not asked any more.
     pub give_ups: u32,
     /// The registers of the first counterexample.
@@ -177,6 +179,7 @@ impl Solver {
         });
         // An answer from the cache costs the same, so that no verdict depends on what was proved earlier.
         self.usage.queries += 1;
+self.usage.confirmed += u32::from(answer == Answer::Valid);
         self.usage.give_ups += u32::from(answer == Answer::Unknown);
         self.allowance = self.allowance.saturating_sub(answer.cost());
         if let (Answer::Invalid(values), true) = (&answer, self.usage.counterexample.is_empty()) {

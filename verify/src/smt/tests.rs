@@ -87,7 +87,7 @@ fn factoring() -> Query {
 #[test]
 fn a_hard_question_ends_at_the_limit_and_uses_up_the_allowance() {
     let mut solver = Solver::new(20_000, None);
-    solver.allowance = 100;
+    solver.allowance = 200;
     for _ in 0..3 {
         assert_eq!(solver.ask(&factoring()), Answer::Unknown);
     }
