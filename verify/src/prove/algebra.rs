@@ -24,7 +24,8 @@ impl Rules<'_> {
     /// Guesses the premises of a question that is worth asking.
     pub fn solve(&mut self, claim: Claim, cuts_parts: bool, goals: &Goals, premises: &mut Vec<Claim>) -> Option<()> {
         let has_hard_top = [claim.before, claim.after].iter().any(|&term| is_hard(self.terms, term));
-        if !self.is_computed(claim) || has_hard_top && !self.solver_only || !self.spend(MOST_OPERATIONS * FIRST_TRIALS) {
+        if !self.is_computed(claim) || has_hard_top && !self.solver_only || !self.spend(MOST_OPERATIONS * FIRST_TRIALS)
+        {
             return None;
         }
         let terms = &*self.terms;
@@ -34,7 +35,9 @@ impl Rules<'_> {
             let is_leaf = !matches!(terms[after].kind, Kind::Compute(..)) || is_hard(terms, after);
             let is_shared =
                 matches!(terms[after].kind, Kind::Constant | Kind::Symbol(_)) || candidates.contains(&after);
-            if !is_leaf && !cuts_parts || is_shared && is_leaf { return !is_leaf; }
+            if !is_leaf && !cuts_parts || is_shared && is_leaf {
+                return !is_leaf;
+            }
             // A premise about both roots would be the claim itself.
             let pairs = candidates.iter().map(|&before| Claim { before, after, mask });
             let pairs = pairs.filter(|pair| (pair.before, after) != (claim.before, claim.after));
@@ -45,7 +48,8 @@ impl Rules<'_> {
             // A leaf that has been shown to differ from its likely partner would have to cancel out.
             let has_failed = |&before| matches!(Claim { before, after, mask }.settle(terms), Status::Open(pair) if goals.has_failed(pair));
             is_hopeless |= is_leaf && best.is_none() && candidates.iter().any(has_failed);
-            best.is_none() && !is_leaf });
+            best.is_none() && !is_leaf
+        });
         (!is_hopeless && !query(terms, claim, premises).fails_a_trial(FIRST_TRIALS)).then_some(())
     }
 

@@ -146,12 +146,15 @@ impl Prover {
             let straight = Mode { may_invert: false, ..mode };
             match self.attempt(sides, straight) {
                 Ok(proof) => return Ok(proof),
-                Err(other) if other.obligation.is_some() && failure.obligation.is_none() => (failure, mode) = (other, straight),
+                Err(other) if other.obligation.is_some() && failure.obligation.is_none() => {
+                    (failure, mode) = (other, straight)
+                }
                 Err(_) => {}
             }
         }
         if let Some(index) = failure.obligation.filter(|_| failure.gap.reason != Reason::SolverLimit)
-            && let Err(Failure { gap, obligation: Some(_) }) = self.attempt(sides, Mode { explains: Some(index), ..mode })
+            && let Err(Failure { gap, obligation: Some(_) }) =
+                self.attempt(sides, Mode { explains: Some(index), ..mode })
         {
             failure.gap.parting = gap.parting;
         }
@@ -187,7 +190,7 @@ impl Prover {
         let obligations = builder.obligations.iter().enumerate();
         for (index, obligation) in obligations.filter(|&(index, _)| mode.explains.is_none_or(|only| only == index)) {
             rules.discharge(search, obligation).map_err(|gap| Failure { gap, obligation: Some(index) })?;
-rests_on_undefined |= rules.is_undefined_in_before_only(obligation);
+            rests_on_undefined |= rules.is_undefined_in_before_only(obligation);
         }
         rules.check_motion(search)?;
         let (facts, solver_queries) = (rules.facts, rules.solver.usage.queries);

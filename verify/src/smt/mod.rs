@@ -62,7 +62,7 @@ impl Query {
     }
 
     /// Whether one of so many fixed inputs is a counterexample.
-pub fn fails_a_trial(&self, trials: usize) -> bool {
+    pub fn fails_a_trial(&self, trials: usize) -> bool {
         let mut random = SmallRng::seed_from_u64(0);
         let mut constants = vec![0, 1, u64::MAX];
         constants.extend(
@@ -179,7 +179,7 @@ impl Solver {
         });
         // An answer from the cache costs the same, so that no verdict depends on what was proved earlier.
         self.usage.queries += 1;
-self.usage.confirmed += u32::from(answer == Answer::Valid);
+        self.usage.confirmed += u32::from(answer == Answer::Valid);
         self.usage.give_ups += u32::from(answer == Answer::Unknown);
         self.allowance = self.allowance.saturating_sub(answer.cost());
         if let (Answer::Invalid(values), true) = (&answer, self.usage.counterexample.is_empty()) {
