@@ -470,3 +470,18 @@ fn the_other_lanes_of_a_widened_part_need_not_be_zero() {
     proved(before, "bb.0:; RET $q0");
     rejected(&edit(before, &[("COPY %0.dsub", "FMOVDr %0.dsub")]), "bb.0:; RET $q0", Reason::Mismatch);
 }
+
+#[test]
+fn a_single_float_must_be_reloaded_in_the_format_that_it_was_spilled_in() {
+    let body =
+        |spill: &str| format!("bb.0: ; $f1 = LFS 0, $x3; {spill}; STFS $f1, 4, $x3; BLR8 implicit $lr8, implicit $rm");
+    let spill = |store, load| body(&format!("{store} $f1, 0, %stack.0; $f1 = {load} 0, %stack.0"));
+    for triple in ["powerpc64le", "powerpc64"] {
+        proved_on(triple, &body(""), &spill("STFS", "LFS"));
+        proved_on(triple, &body(""), &spill("STFD", "LFD"));
+        let overwritten = body("STFS $f1, 0, %stack.0; STW $r3, 0, %stack.0; $f1 = LFS 0, %stack.0");
+        for after in [spill("STFS", "LFD"), spill("STFD", "LFS"), overwritten] {
+            rejected_on(triple, &body(""), &after, Reason::Mismatch);
+        }
+    }
+}

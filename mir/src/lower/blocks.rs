@@ -123,7 +123,7 @@ impl Lowerer {
 fn assign_cells(function: &Function, program: &mut Program) {
     let first = function.target.cell_count() as u32 + TEMPORARIES;
     let registers = function.vregs.values().map(|reg| function.target[reg.class].shape.lanes.len() as u32);
-    let slots = function.slots.keys().map(|slot| spill_slots::cell_count(function, slot));
+    let slots = spill_slots::cell_counts(function);
     let mut next = first;
     program.homes.clear();
     program.homes.extend(registers.chain(slots).chain([0]).map(|cells| {

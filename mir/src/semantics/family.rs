@@ -133,5 +133,6 @@ options! {
     REVERSED = 27 "reversed" "The bytes are in the other order.";
     ASCENDING = 28 "ascending" "The first lane is at the lowest address in both byte orders.";
     VECTOR = 29 "vector" "The first lane is the most significant.";
-    ALIGNED = 30 "aligned" "The address is rounded down to a multiple of the size.";
+    SINGLE = 30 "single" "It converts between a single float in memory and a double in the register.";
+    ALIGNED = 31 "aligned" "The address is rounded down to a multiple of the size.";
 }

@@ -97,6 +97,12 @@ bitflags! {
 }
 
 impl Model {
+    /// Whether the hardware converts what this loads or stores, although the model moves the bits as they are.
+    #[inline]
+    pub(crate) fn converts_single(&self) -> bool {
+        self.options.contains(Options::SINGLE)
+    }
+
     #[inline]
     pub(crate) fn lower(&self, emitter: &mut Emitter) -> Emitted {
         (self.family.lower)(&mut Lowering::new(self, emitter))
