@@ -344,7 +344,8 @@ impl<W: Watcher> Executor<'_, W> {
         /// The bit of an `INLINEASM`'s second operand that says so.
         const ASM_STORES: u64 = 16;
         let opcode = self.code.program.events[id].opcode;
-        let asm_flags = self.code.program.inputs(id).get(1).filter(|_| opcode == Opcode::INLINEASM);
+        let asm_flags =
+            self.code.program.inputs(id).get(1).filter(|_| matches!(opcode, Opcode::INLINEASM | Opcode::INLINEASM_BR));
         self.code.function.target[opcode].traits.contains(Traits::STORE)
             || asm_flags.is_some_and(|port| self.read(port.cell).value & ASM_STORES != 0)
     }

@@ -78,7 +78,10 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
     } else {
         print(&reports, sources)?;
     }
-    Ok(reports.iter().map(Report::status).max().unwrap_or(Status::Clean))
+    if reports.is_empty() {
+        writeln!(std::io::stderr(), "warning: {} has no machine functions, so nothing was proved", sources[0].name)?;
+    }
+    Ok(reports.iter().map(Report::status).max().unwrap_or(Status::Unproved))
 }
 
 /// A file that names no target has that of the other.

@@ -97,9 +97,6 @@ pub struct Warning {
 /// Pairs the functions of two files by name and judges each pair, in the order of the first file.
 pub fn judge(verifier: &mut Verifier, modules: [&Module; 2], files: [&str; 2]) -> anyhow::Result<Vec<Report>> {
     let [old, new] = modules.map(bodies);
-    if old.is_empty() && new.is_empty() {
-        bail!("{} has no machine functions", files[0]);
-    }
     for (these, those, [here, there]) in [(&old, &new, files), (&new, &old, [files[1], files[0]])] {
         let unpaired = these.iter().filter(|(name, _)| !those.contains_key(*name));
         if let Some((name, (line, _))) = unpaired.min_by_key(|(_, (line, _))| line) {

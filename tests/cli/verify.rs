@@ -132,3 +132,42 @@ fn the_page_has_both_traces_and_keeps_names_as_text() {
     assert!(!page.contains("<img") && page.contains("img src=x"));
     assert!(["$v0 = 778", "$v0 = 779", "class=\"primary\""].iter().all(|part| page.contains(part)));
 }
+
+fn status_of(triple: &str, bodies: [&str; 2]) -> i32 {
+    let folder = Folder::default();
+    let [before, after] = pair(&folder, "f", bodies);
+    spillcheck(&["verify", &before, &after, "--target", triple]).status
+}
+
+#[test]
+fn subreg_to_reg_does_not_stand_in_for_a_zero_extension() {
+    let widened = |source| {
+        format!(
+            "%0:gpr32 = COPY $w0; %1:gpr32 = {source}; %2:gpr64 = SUBREG_TO_REG 0, %1, %subreg.sub_32; $x0 = COPY %2; RET_ReallyLR implicit $x0"
+        )
+    };
+    let (extended, copied) = (widened("ORRWrs $wzr, %0, 0"), widened("COPY %0"));
+    assert_eq!(status_of("aarch64", [&extended, &copied]), 1);
+    assert_eq!(
+        status_of("aarch64", [&copied, "undef %2.sub_32:gpr64 = COPY $w0; $x0 = COPY %2; RET_ReallyLR implicit $x0"]),
+        0
+    );
+}
+
+#[test]
+fn asm_goto_can_leave_in_the_middle_of_its_block() {
+    let body = |early, late| {
+        format!(
+            "successors: %bb.1, %bb.2; {early}; INLINEASM_BR &\"\", 1, 13, %bb.2; {late}; bb.1:; RetRA; bb.2:; RetRA implicit $v0"
+        )
+    };
+    let set = "$v0 = ADDiu $zero, 1";
+    assert_eq!(status_of("mips", [&body(set, ""), &body(set, "$t0 = COPY $v0")]), 0);
+    assert_eq!(status_of("mips", [&body(set, ""), &body("", set)]), 3);
+}
+
+#[test]
+fn prologue_insertion_is_unproved() {
+    let framed = "$sp = frame-setup ADDiu $sp, -8; JAL @g, csr_o32, implicit-def $ra; $sp = ADDiu $sp, 8; RetRA";
+    assert_eq!(status_of("mips", ["JAL @g, csr_o32, implicit-def $ra; RetRA", framed]), 3);
+}

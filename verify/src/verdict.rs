@@ -69,6 +69,13 @@ impl Verifier {
     }
 
     pub fn verify(&mut self, before: &Function, after: &Function) -> Verdict {
+        if before.has_prologue != after.has_prologue {
+            return Verdict::Unproved(unsupported(
+                "prologue insertion is not supported".into(),
+                [before, after],
+                [None; 2],
+            ));
+        }
         let broken = self.checker.newly_broken(before, after);
         let mut programs = std::mem::take(&mut self.programs);
         let [old, new] = &mut programs;

@@ -190,11 +190,14 @@ impl Emitter<'_> {
             let is_unknown_jump = has(Traits::BRANCH)
                 && !has(Traits::RETURN)
                 && self.operands.iter().all(|operand| operand.block().is_none());
-            if is_conditional_return || is_unknown_jump || matches!(opcode, Opcode::PHI | Opcode::INLINEASM_BR) {
+            // Up to LLVM 15 its labels are block addresses.
+            let is_old_asm_goto =
+                opcode == Opcode::INLINEASM_BR && self.operands.iter().all(|operand| operand.block().is_none());
+            if is_conditional_return || is_unknown_jump || opcode == Opcode::PHI || is_old_asm_goto {
                 return Err(self.unsupported(&format!("control flow by `{}`", data.name)));
             }
             self.restart();
-            if self.lower_event(landing_pad).and_then(|()| self.commit()).is_err() {
+            if self.lower_event(landing_pad).is_err() {
                 return Err(self.unsupported(&format!("`{}` with these operands", data.name)));
             }
         }

@@ -114,7 +114,8 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    /// `SUBREG_TO_REG 0` states that the other bits are zero, where instructions leave them so.
+    /// `SUBREG_TO_REG 0` states that the other bits are zero, where instructions leave them so. It emits no code to
+    /// make that true, so the bits that its source has above its width are defined only where they are zero.
     fn widen(&mut self) -> Emitted {
         let sub = Some(self.sub_register(3)?);
         if self.target().conventions.narrow_write != NarrowWrite::Zeroes || self.imm(1)? != 0 {
@@ -123,7 +124,7 @@ impl Emitter<'_> {
         let to = self.place_of_part(0, sub)?;
         for (lane, cell) in to.cells().enumerate() {
             let value = self.read_lane(2, lane)?;
-            let value = self.unary(Operator::Move, to.shape.lanes[lane].bits, value);
+            let value = self.unary(Operator::Narrow, to.shape.lanes[lane].bits, value);
             self.writes.push((cell, value));
         }
         if to.rest().next().is_some() && self.is_copied_part(self.register(2)?.reg) {

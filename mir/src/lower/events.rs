@@ -1,11 +1,12 @@
 //! Calls, returns and opaque instructions, as events: everything that they read goes in and everything that they
 //! write comes out.
 
-use super::emitter::{Emitted, Emitter, Transfer, Unmodelled};
+use super::emitter::{Emitted, Emitter, Unmodelled};
 use super::{Constant, Event, EventKind, Label, Op, Part, Port};
 use crate::target::{Lane, NarrowWrite, OperandKind};
-use crate::{Block, Cell, Opcode, Operand, PhysReg, Reg, RegOperand, Traits};
+use crate::{Block, Cell, Operand, PhysReg, Reg, RegOperand, Traits};
 use cranelift_entity::EntityRef;
+use smallvec::SmallVec;
 
 /// The bits of an `INLINEASM`'s second operand.
 const ASM_SIDE_EFFECTS: i64 = 1;
@@ -33,26 +34,34 @@ impl Emitter<'_> {
                 self.add_fixed_output(reg, first_output as usize);
             }
         }
-        let branch_target =
-            self.operands.iter().find_map(Operand::block).filter(|_| self.function.has(self.inst, Traits::BRANCH));
-        if let Some(to) = landing_pad.or(branch_target) {
+        // One more result for each place that it can go to says whether it does.
+        let is_jump = self.function.has(self.inst, Traits::BRANCH) && self.function.has(self.inst, Traits::BARRIER);
+        let named =
+            self.operands.iter().enumerate().filter_map(|(index, operand)| {
+                Some((Label::Operand { index: index as u16, lane: 0 }, operand.block()?))
+            });
+        let mut branches = SmallVec::<[(Cell, Block); 2]>::new();
+        for (label, to) in named.chain(landing_pad.map(|pad| (Label::Unwinds, pad))) {
             let cell = self.temporary();
-            self.program.ports.push(Port { cell, bits: 1, label: Label::Unwinds });
-            let is_certain = landing_pad.is_none() && self.function.has(self.inst, Traits::BARRIER);
-            self.transfer = Some(if is_certain { Transfer::Jump(to) } else { Transfer::Branch(cell, to) });
+            self.program.ports.push(Port { cell, bits: 1, label });
+            branches.push((cell, to));
         }
         let outputs = first_output..self.program.ports.len() as u32;
         let event =
             self.program.events.push(Event { kind, opcode, inputs: first_input..first_output, outputs, clobbers });
         self.program.ops.push(Op::Event(event));
         self.misuses_spill_slot |= self.spill_slot.is_some();
+        self.commit()?;
+        for (condition, to) in branches {
+            let edge = self.edge_to(to);
+            self.program.ops.push(if is_jump { Op::Jump(edge) } else { Op::Branch { condition, edge } });
+        }
         Ok(())
     }
 
     fn event_kind(&self) -> EventKind {
         let has = |traits| self.function.has(self.inst, traits);
-        let is_asm = self.function[self.inst].opcode == Opcode::INLINEASM;
-        let asm = if is_asm { self.imm(1).unwrap_or(ASM_SIDE_EFFECTS) } else { 0 };
+        let asm = if self.function.is_inline_asm(self.inst) { self.imm(1).unwrap_or(ASM_SIDE_EFFECTS) } else { 0 };
         let touches_memory = has(Traits::LOAD) || asm & ASM_LOADS != 0;
         if has(Traits::RETURN) {
             EventKind::Exit
@@ -86,7 +95,11 @@ impl Emitter<'_> {
                     }
                     continue;
                 }
-                Operand::Block(_) if self.function.has(self.inst, Traits::BRANCH) => continue,
+                Operand::Block(_)
+                    if self.function.has(self.inst, Traits::BRANCH) || self.function.is_inline_asm(self.inst) =>
+                {
+                    continue;
+                }
                 Operand::Block(_) => return Err(Unmodelled),
                 Operand::Imm(_) | Operand::Stack(_) => self.read(index)?,
                 Operand::Symbol(symbol) => self.address(index, symbol.flags.map_or(Part::Whole, Part::Other))?,
@@ -148,7 +161,7 @@ impl Emitter<'_> {
         // Nothing says what a callee or inline assembly leaves above a narrow result.
         let zero_extends = target.conventions.narrow_write == NarrowWrite::Zeroes
             && kind != EventKind::Call
-            && self.function[self.inst].opcode != Opcode::INLINEASM;
+            && !self.function.is_inline_asm(self.inst);
         for (index, operand) in self.operands.iter().enumerate() {
             let Some(def) =
                 operand.reg().filter(|def| def.is_def() && def.reg != Reg::None && !self.is_zero_register(def))

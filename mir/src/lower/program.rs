@@ -174,11 +174,11 @@ pub struct Port {
 /// What a port is to its instruction, whichever register it was given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Label {
-    /// One lane of an explicit operand.
+    /// One lane of an explicit operand. For a block operand, whether the instruction goes there.
     Operand { index: u16, lane: u8 },
     /// One cell of a physical register that the opcode or the calling convention fixes.
     Fixed(Cell),
-    /// Whether a call unwinds to the landing pad of its block, or an opaque branch is taken.
+    /// Whether a call unwinds to the landing pad of its block.
     Unwinds,
     /// The [link word](Program::link_word) that a call reads. The prologue may yet take over saving it, which MIR does
     /// not record, so a proof needs it kept and no witness rests on it.
