@@ -19,6 +19,11 @@ use spillcheck_mir::lower::{Bits, Operator};
 
 /// How many answers the cache keeps before it starts afresh.
 const CACHE_SIZE: usize = 1 << 14;
+/// The most nodes that a question may have once its shared parts are spelled out. z3 flattens sums and products
+/// without counting that work against its limit.
+const LARGEST_TREE: u32 = 4096;
+/// A backstop for other such work. The limit on counted work ends a question long before.
+const TIMEOUT_MILLISECONDS: u32 = 20_000;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Value(u32);
@@ -101,6 +106,15 @@ impl Query {
         self.assumptions.iter().all(holds) && !holds(&self.conclusion)
     }
 
+    fn tree_size(&self) -> u32 {
+        let mut sizes: PrimaryMap<Value, u32> = PrimaryMap::with_capacity(self.nodes.len());
+        for node in self.nodes.values() {
+            let args = if let Node::Operation(operator, _, args) = node { &args[..operator.arity()] } else { &[] };
+            sizes.push(args.iter().fold(1, |size: u32, &arg| size.saturating_add(sizes[arg])));
+        }
+        sizes.values().copied().max().unwrap_or(0)
+    }
+
     fn registers(&self) -> impl Iterator<Item = (Value, Cell)> {
         self.nodes.iter().filter_map(|(value, node)| match *node {
             Node::Variable { register, .. } => Some((value, register?)),
@@ -163,7 +177,7 @@ impl Solver {
     }
 
     pub fn ask(&mut self, query: &Query) -> Answer {
-        if self.allowance == 0 || self.rlimit == 0 {
+        if query.tree_size() > LARGEST_TREE || self.allowance == 0 || self.rlimit == 0 {
             self.usage.give_ups += 1;
             return Answer::Unknown;
         }
@@ -208,6 +222,7 @@ fn check(script: &str, query: &Query, rlimit: u32) -> Answer {
     let Some(solver) = z3::Solver::new_for_logic("QF_BV") else { return Answer::Unknown };
     let mut params = z3::Params::new();
     params.set_u32("rlimit", rlimit.max(1));
+    params.set_u32("timeout", TIMEOUT_MILLISECONDS);
     solver.set_params(&params);
     solver.from_string(script);
     match solver.check() {

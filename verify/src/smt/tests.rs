@@ -110,3 +110,14 @@ fn an_emitted_question_stands_alone() {
     blocked.ask(&factoring());
     assert!(blocked.emit_error.unwrap().starts_with("cannot write"));
 }
+
+#[test]
+fn a_question_that_would_blow_up_when_flattened_is_not_asked() {
+    let (mut query, mut solver) = (factoring(), Solver::new(u32::MAX, None));
+    let Refinement { before: zero, after: mut power, .. } = query.conclusion;
+    for _ in 0..60 {
+        power = query.add(Node::Operation(Mul, 64, [power, power, zero]));
+    }
+    query.conclusion.after = power;
+    assert_eq!((solver.ask(&query), solver.usage.queries), (Answer::Unknown, 0));
+}
