@@ -12,20 +12,26 @@ const SUM: &str = "int sum(int *p, int n) { int s = 0; for (int i = 0; i < n; i+
 
 const ADD: &str = r#"target triple = "aarch64-linux-gnu"
 define i32 @"odd/name"(i32 %x) {
-  %y = add i32 %x, 77
+  %noise = xor i32 %x, 12
+  %y = add i32 %noise, 77
   ret i32 %y
 }
 "#;
 
-/// Changes a constant in every snapshot that is taken after `machine-cp` has run.
+/// Changes a constant in every snapshot that is taken after `machine-cp` has run, but never when it starts from MIR.
 const FAULTY_LLC: &str = r#"#!/bin/sh
-[ "$1" = --version ] && exec llc-22 --version
+case "$*" in --version | *-run-pass*) exec llc-22 "$@" ;; esac
 log=$(llc-22 "$@" 2>&1)
 status=$?
 echo "$log" >&2
 while [ $# -gt 0 ] && [ "$1" != -o ]; do shift; done
 case "$log" in *-machine-cp*) sed -i 's/, 77, 0/, 78, 0/' "$2" ;; esac
 exit $status
+"#;
+
+/// Stands in for llvm-reduce, which takes half a minute: tries one candidate, and keeps it if the test likes it.
+const REDUCER: &str = r#"#!/bin/sh
+sed '/xor/d; s/%noise/%x/' "$6" > "$5.try" && "${1#--test=}" "$3" "$5.try" && mv "$5.try" "$5"
 "#;
 
 fn folder(files: &[(&str, &str)]) -> TempDir {
@@ -103,15 +109,20 @@ fn a_finding_is_reduced_and_replays() {
 }
 
 #[test]
-fn a_failing_stage_is_narrowed_to_one_pass() {
-    let folder = folder(&[("a.ll", ADD), ("llc", FAULTY_LLC)]);
-    fs::set_permissions(folder.path().join("llc"), fs::Permissions::from_mode(0o755)).unwrap();
-    let (status, rows) =
-        audit(folder.path(), &["a.ll", "--llc", "./llc", "--passes", "regalloc,postra", "--no-reduce"]);
+fn a_failing_stage_is_narrowed_to_one_pass_and_its_ir_is_reduced() {
+    let tools =
+        [("llc", FAULTY_LLC), ("llvm-extract", "#!/bin/sh\nexec llvm-extract-22 \"$@\""), ("llvm-reduce", REDUCER)];
+    let folder = folder(&[&tools[..], &[("a.ll", ADD)]].concat());
+    for (tool, _) in tools {
+        fs::set_permissions(folder.path().join(tool), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let (status, rows) = audit(folder.path(), &["a.ll", "--llc", "./llc", "--passes", "regalloc,postra"]);
     assert_eq!((status, with_verdict(&rows, "refuted")), (1, vec!["postra"]));
     assert_eq!(rows[1]["pass"], "machine-cp");
     let dir = Path::new(rows[1]["dir"].as_str().unwrap());
     assert_eq!(dir.parent(), Some(Path::new("findings")));
+    let reduced = fs::read_to_string(folder.path().join(dir).join("reduced.ll")).unwrap();
+    assert!(reduced.contains(", 77") && !reduced.contains("xor"), "{reduced}");
     assert_eq!(spillcheck(&folder.path().join(dir), &["verify", "before.mir", "after.mir"]).0, 1);
 }
 

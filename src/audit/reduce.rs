@@ -75,7 +75,7 @@ impl Case<'_> {
         let mut reduce = Command::new(sibling(Path::new(&*llc), "llvm-reduce")?);
         reduce.arg("--test=/bin/sh").arg("--test-arg").arg(&test).arg("-o").arg(&best).arg(&extracted);
         // What a run that is stopped leaves behind goes with the folder.
-        process::run(reduce.current_dir(scratch.path()).env("TMPDIR", scratch.path()), b"", IR_TIME)?;
+        process::run(reduce.env("TMPDIR", scratch.path()), b"", IR_TIME)?;
         let result = if best.is_file() && is_refuted(&best)? { best } else { extracted };
         let path = dir.join(REDUCED_IR);
         let command = format!("spillcheck audit %s {options} -- {flags}").replace(char::is_control, " ");

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::cursor::Cursor;
 use super::documents::Key;
 use super::error::{Parsed, construct, duplicate, excerpt, syntax, unknown};
-use super::operands::register_flag;
+use super::operands::{MAX_OPERANDS, register_flag};
 use super::renamed;
 use super::scope::{GLOBAL_ISEL, Reader};
 use crate::{Block, BlockData, Function, Inst, InstFlags, Name, Opcode, Operand, RegFlags, Successor, Traits};
@@ -171,7 +171,7 @@ impl<'a> Reader<'a> {
             || cursor.peek().is_ascii_lowercase() && register_flag(ahead.word()).is_some();
         if starts_with_def {
             self.register(cursor, RegFlags::DEF)?;
-            while cursor.eat(",") {
+            while self.operands.len() < MAX_OPERANDS && cursor.eat(",") {
                 self.register(cursor, RegFlags::DEF)?;
             }
             cursor.expect("=")?;

@@ -10,7 +10,9 @@ use crate::rules::AsmFlag;
 use crate::{Name, Opcode, Operand, Reg, RegFlags, RegOperand, SubReg, Symbol, SymbolOperand};
 
 /// Operands are numbered in 16 bits. A PHI has two for each predecessor.
-const MAX_OPERANDS: usize = u16::MAX as usize;
+const MAX_PHI_OPERANDS: usize = u16::MAX as usize;
+/// The operands of other instructions are compared in pairs. Assembly that clobbers every register has about 300.
+pub(super) const MAX_OPERANDS: usize = 1024;
 
 /// The words that start an operand which is kept as text.
 const TEXT_OPERANDS: [&str; 16] = [
@@ -75,17 +77,15 @@ impl<'a> Reader<'a> {
     pub(super) fn operand_list(&mut self, cursor: &mut Cursor<'a>, opcode: Opcode) -> Parsed<Option<Name>> {
         let data = &self.function.target[opcode];
         let is_asm = matches!(opcode, Opcode::INLINEASM | Opcode::INLINEASM_BR);
+        let limit = if opcode == Opcode::PHI { MAX_PHI_OPERANDS } else { MAX_OPERANDS };
         let mut trailer = None;
         if data.name == "CFI_INSTRUCTION" {
             self.directive(cursor)?;
         }
         while !ends_operands(cursor) {
             let start = cursor.at;
-            if self.operands.len() == MAX_OPERANDS {
-                return mistake(
-                    start,
-                    ParseErrorKind::Limit(format!("an instruction has over {MAX_OPERANDS} operands")),
-                );
+            if self.operands.len() >= limit {
+                return mistake(start, ParseErrorKind::Limit(format!("an instruction has over {limit} operands")));
             }
             if !self.operand(cursor)? {
                 while cursor.balanced().map(|_| cursor.eat(","))? {}

@@ -18,7 +18,7 @@ pub(super) struct Reader<'a> {
     pub mentions: Vec<Mention>,
     /// The registers from `%0` up to this one have their number as their index, as all do in llc's own output.
     dense_vregs: u32,
-    /// Gaps in the numbering are filled with unused registers, but only as many as the text has bytes.
+    /// Gaps in the numbering are filled with unused registers, but only in proportion to the length of the text.
     dense_limit: u32,
     numbered_vregs: FxHashMap<u32, VReg>,
     named_vregs: FxHashMap<&'a str, VReg>,
@@ -53,7 +53,7 @@ impl<'a> Reader<'a> {
             source: Source::default(),
             mentions: Vec::new(),
             dense_vregs: 0,
-            dense_limit: text_bytes as u32,
+            dense_limit: (text_bytes / 4) as u32,
             numbered_vregs: FxHashMap::default(),
             named_vregs: FxHashMap::default(),
             slots: FxHashMap::default(),
