@@ -116,8 +116,11 @@ pub fn run(args: Args) -> anyhow::Result<Status> {
     let campaign = plan(&args, spec)?;
     let jobs = campaign.jobs;
     ensure!(!args.out.is_file(), "--out {} is not a folder", args.out.display());
-    ctrlc::set_handler(|| {
-        if IS_INTERRUPTED.swap(true, Ordering::Relaxed) {
+    let mut first_signal = None;
+    ctrlc::set_handler(move || {
+        IS_INTERRUPTED.store(true, Ordering::Relaxed);
+        // A second Ctrl-C ends it at once. But `timeout` sends one signal twice, to us and to our group.
+        if first_signal.get_or_insert_with(Instant::now).elapsed() > Duration::from_millis(300) {
             std::process::exit(130);
         }
     })?;

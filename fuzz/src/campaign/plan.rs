@@ -49,6 +49,7 @@ impl Plan {
         subject.adjust(&mut campaign.settings);
         let baseline = campaign.subject.spec().map(SubjectSpec::baseline).transpose()?.flatten();
         let mut unpatched = baseline.as_ref().map(SubjectSpec::start).transpose()?;
+        unpatched.iter().for_each(|unpatched| unpatched.adjust(&mut campaign.settings));
         let (mut targets, mut rejected, mut forms) = (Vec::new(), Vec::new(), Vec::new());
         for &target in &campaign.targets {
             let with_originals = |&form: &Form| {

@@ -170,7 +170,7 @@ impl<'a> Builder<'a> {
         for (index, slot) in template.slots.iter().enumerate() {
             operands.push(given(index).unwrap_or_else(|| match *slot {
                 Slot::Def { .. } | Slot::Block => Operand::Imm(0),
-                Slot::Immediate(legal) => Operand::Imm(legal.pick(self.choices.word())),
+                Slot::Immediate(ref legal) => Operand::Imm(legal.pick(self.choices.word())),
                 Slot::Use { zero: Some(zero), .. } if self.choices.one_in(12) => Operand::read(zero),
                 Slot::Use { bank, class, made_by, .. } => {
                     let made = made_by.and_then(|purpose| self.cook_into(purpose, bank));

@@ -147,7 +147,7 @@ impl Builder<'_> {
         match access.offset {
             Offset::Immediate { operand, scale } => {
                 let scaled = wanted / i64::from(scale);
-                let is_legal = matches!(template.slots[operand], Slot::Immediate(legal) if legal.contains(scaled));
+                let is_legal = matches!(&template.slots[operand], Slot::Immediate(legal) if legal.contains(scaled));
                 let scaled = if is_legal { scaled } else { 0 };
                 (offset, immediate) = (Some(scaled * i64::from(scale)), Some((operand, scaled)));
             }
@@ -157,8 +157,8 @@ impl Builder<'_> {
             }
             Offset::None => {}
         }
-        let stored = match (stored, template.slots[access.value]) {
-            (Some(value), Slot::Use { class, .. }) => Some(self.fit(value, class).read()),
+        let stored = match (stored, &template.slots[access.value]) {
+            (Some(value), &Slot::Use { class, .. }) => Some(self.fit(value, class).read()),
             _ => None,
         };
         let operands = self.fill(template, |index| match immediate {
@@ -189,7 +189,9 @@ impl Builder<'_> {
             if matches!(object.pointee, Pointee::Global(_)) {
                 self.shapes |= Shapes::GLOBAL;
             }
-            let may_change = [Statement::Call, Statement::Effect].into_iter().any(|statement| self.mix.has(statement));
+            let may_change = [Statement::Call, Statement::Effect, Statement::Clobber]
+                .into_iter()
+                .any(|statement| self.mix.has(statement));
             if object.is_constant && !may_change {
                 self.shapes |= Shapes::INVARIANT_LOAD;
                 flags |= MemFlags::INVARIANT;

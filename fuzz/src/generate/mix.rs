@@ -119,6 +119,7 @@ impl Mix {
                 banks |= 1 << bank;
             }
         }
+        let keeps_flags_local = settings.older_llvm && settings.form == Form::Ssa && pools.flags_were_allocatable;
         Mix {
             statements,
             present,
@@ -129,7 +130,7 @@ impl Mix {
             invariant: choices.among([0, 15, 50]),
             quiet_loop: choices.among([0, 50, 100]),
             side_entry: choices.among([0, 0, 30, 80]),
-            live_flags: if pools.has_flags { choices.among([0, 0, 30, 90]) } else { 0 },
+            live_flags: if pools.has_flags && !keeps_flags_local { choices.among([0, 0, 30, 90]) } else { 0 },
             volatile: choices.among([0, 0, 0, 20]),
             overwrite: if settings.form == Form::Ssa { 0 } else { choices.among([5, 30, 70]) },
             spread: choices.among([1, 16, 16, 64]),

@@ -56,11 +56,20 @@ pub struct Settings {
     pub unspillable: bool,
     /// Whether to keep to the integer and condition registers.
     pub integers_only: bool,
+    /// Whether to leave out what the verifiers before LLVM 22 may reject.
+    pub older_llvm: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Settings { size: 20..=200, form: Form::Ssa, opaque: true, unspillable: false, integers_only: false }
+        Settings {
+            size: 20..=200,
+            form: Form::Ssa,
+            opaque: true,
+            unspillable: false,
+            integers_only: false,
+            older_llvm: false,
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! What can be built on one target, worked out once: the banks of values, and every usable opcode and recipe with
 //! the bank of each operand.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use spillcheck_mir::semantics::{Caveats, Immediates, Model, Offset, Role, Update};
 use spillcheck_mir::target::{Arch, OperandKind};
@@ -41,7 +43,7 @@ pub(super) struct Parts {
     pub is_built: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Slot {
     Def {
         bank: Bank,
@@ -55,7 +57,7 @@ pub(super) enum Slot {
         zero: Option<PhysReg>,
         made_by: Option<Purpose>,
     },
-    Immediate(&'static Immediates),
+    Immediate(Arc<Immediates>),
     Block,
 }
 
@@ -86,6 +88,7 @@ pub(super) struct Pools {
     /// The flags come first, if there are any.
     pub state: Vec<PhysReg>,
     pub has_flags: bool,
+    pub flags_were_allocatable: bool,
     pub computes: Vec<Template>,
     pub loads: Vec<Template>,
     pub stores: Vec<Template>,
@@ -100,6 +103,7 @@ pub(super) struct Pools {
     pub word_store: Option<Template>,
     recipes: Vec<Vec<BankedRecipe>>,
     ambient: Vec<PhysReg>,
+    immediates: Vec<((Opcode, usize), Arc<Immediates>)>,
 }
 
 impl Pools {
@@ -120,6 +124,8 @@ impl Pools {
             banks: Vec::new(),
             state: Vec::new(),
             has_flags: false,
+            flags_were_allocatable: false,
+            immediates: Vec::new(),
             computes: Vec::new(),
             loads: Vec::new(),
             stores: Vec::new(),
@@ -189,7 +195,12 @@ impl Pools {
                 let whole = known(self.bank_of(class(whole)?), whole)?.0;
                 self.banks[whole].parts = Some(Parts { bank, subs, is_built: kind == "parts" });
             }
-            ["flags", name] => {
+            ["immediates", name, index, set] => {
+                let place = (known(target.opcode(name), name)?, known(index.parse().ok(), index)?);
+                self.immediates.push((place, Arc::new(set.parse().map_err(|error| format!("{error}"))?)));
+            }
+            ["flags", name, ref once @ ..] => {
+                self.flags_were_allocatable = once == ["once-allocatable"];
                 self.state.insert(0, register(name)?);
                 self.has_flags = true;
             }
@@ -249,7 +260,8 @@ impl Pools {
         let signature = self.target[opcode].signature;
         let OperandKind::Reg(wanted) = signature.operands[index].kind else {
             let block = matches!(model.role, Role::Branch | Role::Jump).then_some(Slot::Block);
-            return model.immediates[index].as_ref().map(Slot::Immediate).or(block);
+            let narrowed = self.immediates.iter().find(|entry| entry.0 == (opcode, index)).map(|entry| entry.1.clone());
+            return narrowed.or_else(|| model.immediates[index].clone().map(Arc::new)).map(Slot::Immediate).or(block);
         };
         let (mut bank, class) = self.bank_of(wanted)?;
         let zero = self.target[wanted].members.iter().copied().find(|&reg| self.target[reg].is_zero);

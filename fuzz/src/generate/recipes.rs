@@ -5,7 +5,8 @@
 //! | `bank CLASS [optional]` | Values of this class are made and used. The first bank is as wide as a pointer. Only some functions use an optional one. |
 //! | `parts CLASS PART SUB...` | A value of the class is built from parts of class `PART`. |
 //! | `views CLASS PART SUB...` | These parts of a value can be read. |
-//! | `flags REG` | The flags, which may be live from one block to the next. |
+//! | `flags REG [once-allocatable]` | The flags, which may be live from one block to the next. An older LLVM forbids that in SSA form where it could allocate them. |
+//! | `immediates OPCODE OPERAND SET` | Fewer values for an immediate than the opcode table allows. |
 //! | `state REG...` | Other registers that one instruction sets for another. |
 //! | `ambient REG...` | Registers that can always be read. |
 //! | `PURPOSE[.coalesced] INST; ...` | One way to serve a [`Purpose`], perhaps only outside SSA form. |

@@ -17,7 +17,8 @@ static NO_ASSEMBLY: LazyLock<Name> = LazyLock::new(|| Name::new(""));
 
 /// The word before an operand of inline assembly that says "one clobbered register".
 const ASSEMBLY_CLOBBER: i64 = 12;
-const ASSEMBLY_HAS_SIDE_EFFECTS: i64 = 1;
+/// It has side effects, and may load and store.
+const ASSEMBLY_IS_BARRIER: i64 = 1 | 8 | 16;
 
 /// A function with less room than this has no statements.
 const SMALLEST_BODY: usize = 7;
@@ -245,7 +246,7 @@ impl Builder<'_> {
         // Inline assembly reserves registers of its own.
         let avoided = self.function.reserved().avoided;
         let text = SymbolOperand { symbol: Symbol::External(*NO_ASSEMBLY), offset: 0, flags: None };
-        operands.extend([Operand::Symbol(text), Operand::Imm(ASSEMBLY_HAS_SIDE_EFFECTS)]);
+        operands.extend([Operand::Symbol(text), Operand::Imm(ASSEMBLY_IS_BARRIER)]);
         let share = self.choices.among([70, 90, 100]);
         for &reg in &target[self.pools.banks[WORD].class].order {
             if !target[reg].cells.intersects(&avoided) && self.choices.percent(share) {

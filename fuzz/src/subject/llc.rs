@@ -254,36 +254,33 @@ impl Program for LlcTool {
 
     fn adjust(&self, settings: &mut Settings) {
         settings.unspillable = true;
+        settings.older_llvm |= self.llc.version < 22;
     }
 
     /// Has llc read a sample with every opcode in it, and leaves out one opcode after another until it can.
     fn rejected_opcodes(&self, target: &'static Target) -> Result<Vec<Opcode>, String> {
         self.try_flags(target)?;
         let mut rejected = Vec::new();
-        let mut sample = sample(target);
-        while let Some(module) = batch_module(&sample, 0, self.reads_form()).filter(|_| rejected.len() < MOST_REJECTED)
-        {
+        let mut settings = Settings { size: 20..=40, ..Settings::default() };
+        self.adjust(&mut settings);
+        while rejected.len() < MOST_REJECTED {
+            let sample = covering(&mut Generator::without(target, &rejected), &settings);
+            let Some(module) = batch_module(&sample, 0, self.reads_form()) else { break };
             let Err(Failure::Crash(complaint)) = self.read(target, &module.to_string()) else { break };
             let Some(opcode) = blamed_opcode(&complaint, target) else { break };
             rejected.push(opcode);
-            sample = covering(&mut Generator::without(target, &rejected));
         }
         Ok(rejected)
     }
 }
 
-fn sample(target: &'static Target) -> Vec<Function> {
-    covering(&mut Generator::new(target))
-}
-
 /// A few small functions that have nearly all of a generator's opcodes between them.
-fn covering(generator: &mut Generator) -> Vec<Function> {
-    let settings = Settings { size: 20..=40, unspillable: true, ..Settings::default() };
+fn covering(generator: &mut Generator, settings: &Settings) -> Vec<Function> {
     let mut seen = FxHashSet::default();
     let mut adds_an_opcode = |function: &Function| {
         let known = seen.len();
         seen.extend(function.code().map(|inst| function[inst].opcode));
         seen.len() > known
     };
-    (0..4000).map(|seed| generator.from_seed(seed, &settings)).filter(|function| adds_an_opcode(function)).collect()
+    (0..4000).map(|seed| generator.from_seed(seed, settings)).filter(|function| adds_an_opcode(function)).collect()
 }
