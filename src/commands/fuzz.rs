@@ -147,7 +147,7 @@ fn reduce_findings(findings: &mut [Group], target: Option<&'static Target>, jobs
     let reduce = |dir: &PathBuf| reduce_finding(dir, target, None, &IS_INTERRUPTED);
     let reduce_group = |group: &mut Group| {
         group.reduced = std::iter::once(&group.dir).chain(&group.more).map(reduce).collect::<Result<_, _>>()?;
-        group.message = Finding::load(&group.dir)?.message;
+        Finding { kind: group.kind, cause: group.cause, message: group.message, .. } = Finding::load(&group.dir)?;
         anyhow::Ok(())
     };
     let threads = rayon::ThreadPoolBuilder::new().num_threads(jobs.min(findings.len())).build()?;

@@ -113,8 +113,9 @@ fn against_test(args: &Args, test: &str, text: &str, module: Module) -> anyhow::
     let mut oracle = TestCommand::new(CommandLine::parse(test)?, timeout, jobs, &IS_INTERRUPTED);
     oracle.confirm_input(text)?;
     let before = instructions(&module);
-    let (reduction, best) =
-        reduce_into(&args.output, text.to_owned(), module, &mut oracle, |_, best| best.to_string())?;
+    let mut best = Best::new(&args.output, text.to_owned())?;
+    let reduction = reduce(module, &mut oracle, |_, module| best.set(module, module.to_string()))?;
+    let best = best.text;
     if best != text {
         oracle.confirm_again(&best, "the result")?;
     } else if !oracle.should_stop() && !oracle.is_interesting(&reduction.module.to_string())? {
@@ -131,34 +132,37 @@ fn against_subject(args: &Args, module: &Module) -> anyhow::Result<Summary> {
     let variant =
         args.variant.or(beside.filter(|it| it.subject.as_ref().is_some_and(is_recorded)).map(|it| it.variant));
     let (mut oracle, failing) = SubjectOracle::find(SubjectSource::Spec(spec), module, variant, &IS_INTERRUPTED)?;
-    oracle.drop_passes(&failing)?;
-    let (reduction, _) = reduce_into(&args.output, oracle.print(&failing), failing, &mut oracle, SubjectOracle::print)?;
-    oracle.drop_passes(&reduction.module)?;
+    let mut best = Best::new(&args.output, oracle.print(&failing))?;
+    let reduction = oracle.reduce(failing, false, |oracle, module| best.set(module, oracle.print(module)))?;
     let finding = oracle.finding(&reduction.module);
     output::write_file(&args.output, &with_report(&oracle.print(&reduction.module), &finding))?;
     Ok(Summary { finding: Some(finding), ..summary(instructions(module), &reduction) })
 }
 
-/// Keeps the best text so far in a file, and returns the last.
-fn reduce_into<O: Oracle<Error: std::error::Error + Send + Sync + 'static>>(
-    path: &Path,
-    mut best: String,
-    module: Module,
-    oracle: &mut O,
-    print: impl Fn(&O, &Module) -> String,
-) -> anyhow::Result<(Reduction, String)> {
-    // What cannot be replaced, such as a pipe, gets only the result.
-    let is_replaceable = path != Path::new("-") && std::fs::metadata(path).ok().is_none_or(|data| data.is_file());
-    let save = |text: &str| if is_replaceable { output::write_file(path, text) } else { Ok(()) };
-    save(&best)?;
-    let progress = ProgressBar::new_spinner();
-    let reduction = reduce(module, oracle, |oracle, module| {
-        progress.set_message(format!("{} instructions", instructions(module)));
-        best = print(oracle, module);
-        save(&best)
-    });
-    progress.finish_and_clear();
-    Ok((reduction?, best))
+/// The best text so far, which is kept in the output file.
+struct Best<'a> {
+    text: String,
+    /// What cannot be replaced, such as a pipe, gets only the result.
+    path: Option<&'a Path>,
+    progress: ProgressBar,
+}
+
+impl<'a> Best<'a> {
+    fn new(path: &'a Path, text: String) -> anyhow::Result<Self> {
+        let is_replaceable = path != Path::new("-") && std::fs::metadata(path).ok().is_none_or(|data| data.is_file());
+        let best = Best { text, path: is_replaceable.then_some(path), progress: ProgressBar::new_spinner() };
+        best.save().map(|()| best)
+    }
+
+    fn set(&mut self, module: &Module, text: String) -> anyhow::Result<()> {
+        self.progress.set_message(format!("{} instructions", instructions(module)));
+        self.text = text;
+        self.save()
+    }
+
+    fn save(&self) -> anyhow::Result<()> {
+        self.path.map_or(Ok(()), |path| output::write_file(path, &self.text))
+    }
 }
 
 fn instructions(module: &Module) -> usize {

@@ -10,9 +10,11 @@ mod delete;
 mod details;
 mod edit;
 mod flow;
+mod folder;
 mod guard;
 mod ir;
 mod repair;
+mod screen;
 mod subject;
 
 use std::hash::BuildHasher;
@@ -24,9 +26,10 @@ use spillcheck_mir::{Function, Module};
 
 pub use command::{TestCommand, TestError};
 use edit::{Edit, Size};
+pub use folder::{Shrinkage, reduce_finding, with_report};
 use guard::Guard;
 pub use ir::pruned;
-pub use subject::{ReduceError, Shrinkage, SubjectOracle, reduce_finding, with_report};
+pub use subject::{ReduceError, SubjectOracle};
 
 /// Says which candidates still fail in the way that the original did.
 pub trait Oracle {

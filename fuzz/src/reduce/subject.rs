@@ -1,25 +1,23 @@
-//! Reduces a case that a subject gets wrong, and the folder of a finding in place.
+//! Reduces a case that a subject gets wrong.
 
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
-use std::{fs, io};
+use std::time::Instant;
 
 use spillcheck_interp::Input;
-use spillcheck_mir::text::ParseOptions;
-use spillcheck_mir::{Function, Module, Target};
+use spillcheck_mir::{Function, Module};
 
-use super::{Oracle, reduce};
-use crate::finding::{AFTER, BEFORE, Finding, Kind, LoadError};
+use super::screen::Screen;
+use super::{Oracle, Reduction, reduce};
+use crate::finding::{Finding, Kind, LoadError};
 use crate::subject::vary_options;
-use crate::{Judge, Problem, StartError, SubjectSource, SubjectSpec, Tool, Unavailable, process};
+use crate::{Judge, Problem, StartError, SubjectSource, SubjectSpec, Tool, Unavailable};
 
 /// More candidates in one start of a tool would mostly be wasted, since only the first that fails is used.
 const LARGEST_BATCH: usize = 24;
 /// How many of a subject's variants are searched for one that fails, or that has fewer registers.
 const VARIANTS: u64 = 48;
-/// A finding keeps the best that was found in this time.
-const FINDING_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReduceError {
@@ -48,8 +46,10 @@ pub struct SubjectOracle<'a> {
     judge: Judge,
     /// A candidate that the compiler without the patch gets wrong too shows another bug.
     baseline: Option<Judge>,
+    /// It stands in for the judge during a reduction.
+    screen: Option<Screen>,
     stop: &'a AtomicBool,
-    deadline: Option<Instant>,
+    pub deadline: Option<Instant>,
 }
 
 impl<'a> SubjectOracle<'a> {
@@ -61,9 +61,7 @@ impl<'a> SubjectOracle<'a> {
         variant: Option<u64>,
         stop: &'a AtomicBool,
     ) -> Result<(Self, Module), ReduceError> {
-        let mut judge = Judge::new(source.start()?);
-        let baseline = spec_of(&source).map(SubjectSpec::baseline).transpose()?.flatten();
-        let baseline = baseline.map(|spec| spec.start()).transpose()?.map(Judge::new);
+        let (mut judge, baseline) = start(&source)?;
         let variants = variant.map_or(0..=if is_builtin(&source) { VARIANTS } else { 0 }, |only| only..=only);
         let (mut doubted, mut refusal) = (None, None);
         'search: for variant in variants {
@@ -82,7 +80,8 @@ impl<'a> SubjectOracle<'a> {
         }
         let (function, variant, problem, after) =
             doubted.ok_or_else(|| refusal.map_or(ReduceError::DoesNotFail, ReduceError::Refused))?;
-        let oracle = SubjectOracle { source, variant, problem, after, judge, baseline, stop, deadline: None };
+        let oracle =
+            SubjectOracle { source, variant, problem, after, judge, baseline, screen: None, stop, deadline: None };
         Ok((oracle, super::ir::pruned(module.with_functions(vec![function.clone()]))))
     }
 
@@ -103,8 +102,63 @@ impl<'a> SubjectOracle<'a> {
         Finding { message, subject, variant: self.variant, ..Finding::new(kind, pass, &module.triple, cause) }
     }
 
+    /// Reduces the module that [`find`](Self::find) gave, and the list of passes. If `varies`, the subject's variant
+    /// may change too.
+    ///
+    /// Candidates get a quick test first. Only if the judge then disagrees about the result is it asked about each.
+    pub fn reduce<E: From<ReduceError>>(
+        &mut self,
+        module: Module,
+        varies: bool,
+        mut improved: impl FnMut(&Self, &Module) -> Result<(), E>,
+    ) -> Result<Reduction, E> {
+        let original = (self.source.clone(), self.variant, self.problem.clone(), self.after.clone());
+        if Screen::knows(&self.problem) {
+            self.screen = Some(Screen::new());
+            let reduction = self.reduce_all(module.clone(), varies, &mut improved)?;
+            self.screen = None;
+            if self.confirm(&reduction.module)? || self.should_stop() {
+                return Ok(reduction);
+            }
+            (self.source, self.variant, self.problem, self.after) = original;
+            (self.judge, self.baseline) = start(&self.source)?;
+        }
+        self.reduce_all(module, varies, &mut improved)
+    }
+
+    fn reduce_all<E: From<ReduceError>>(
+        &mut self,
+        module: Module,
+        varies: bool,
+        mut improved: impl FnMut(&Self, &Module) -> Result<(), E>,
+    ) -> Result<Reduction, E> {
+        if let (Some(screen), Some(after)) = (&mut self.screen, &self.after) {
+            screen.shows(&mut self.problem, &module.functions[0], after);
+        }
+        self.drop_passes(&module)?;
+        if varies {
+            self.try_fewer_registers(&module)?;
+        }
+        let mut reduction = reduce(module, self, &mut improved)?;
+        if varies && !self.try_variants(&reduction.module, [0])? && self.try_fewer_registers(&reduction.module)? {
+            let further = reduce(reduction.module, self, &mut improved)?;
+            reduction = Reduction { tests: reduction.tests + further.tests, ..further };
+        }
+        self.drop_passes(&reduction.module)?;
+        Ok(reduction)
+    }
+
+    /// Has the judge describe the result. A small case may give it the witness that it could not find in the large one.
+    fn confirm(&mut self, module: &Module) -> Result<bool, ReduceError> {
+        let checked = self.judge.check(&module.functions[0], self.variant)?;
+        let kinds = |it: &Problem| (self.problem.kind, it.kind);
+        let is_same = |it: &Problem| it.kind == self.problem.kind || kinds(it) == (Kind::Unproved, Kind::Miscompile);
+        let confirmed = checked.problem.filter(is_same).map(|it| (self.problem, self.after) = (it, checked.after));
+        Ok(confirmed.is_some())
+    }
+
     /// Takes out each pass without which the function still fails.
-    pub fn drop_passes(&mut self, module: &Module) -> Result<(), ReduceError> {
+    fn drop_passes(&mut self, module: &Module) -> Result<(), ReduceError> {
         let Some(mut spec) = spec_of(&self.source).cloned() else { return Ok(()) };
         let can_drop = |spec: &SubjectSpec| {
             !matches!(spec.tool, Tool::Command { .. }) && spec.passes.len() > usize::from(spec.inject.is_none())
@@ -112,14 +166,11 @@ impl<'a> SubjectOracle<'a> {
         for at in (0..spec.passes.len()).rev() {
             let mut shorter = spec.clone();
             shorter.passes.remove(at);
-            let Some(subject) = shorter.start().ok().filter(|_| can_drop(&spec) && !self.should_stop()) else {
-                continue;
-            };
-            let baseline = shorter.baseline()?.map(|spec| spec.start()).transpose()?.map(Judge::new);
-            let old = (
-                std::mem::replace(&mut self.judge, Judge::new(subject)),
-                std::mem::replace(&mut self.baseline, baseline),
-            );
+            // An order that the passes do not allow does not start.
+            let started =
+                (can_drop(&spec) && !self.should_stop()).then(|| start(&SubjectSource::Spec(shorter.clone())));
+            let Some(Ok((judge, baseline))) = started else { continue };
+            let old = (std::mem::replace(&mut self.judge, judge), std::mem::replace(&mut self.baseline, baseline));
             if self.first_failing(std::slice::from_ref(module))?.is_some() {
                 spec = shorter;
             } else {
@@ -152,7 +203,13 @@ impl<'a> SubjectOracle<'a> {
     }
 }
 
-fn spec_of(source: &SubjectSource) -> Option<&SubjectSpec> {
+/// The judges of a subject and of its baseline.
+fn start(source: &SubjectSource) -> Result<(Judge, Option<Judge>), ReduceError> {
+    let baseline = spec_of(source).map(SubjectSpec::baseline).transpose()?.flatten();
+    Ok((Judge::new(source.start()?), baseline.map(|spec| spec.start()).transpose()?.map(Judge::new)))
+}
+
+pub(super) fn spec_of(source: &SubjectSource) -> Option<&SubjectSpec> {
     if let SubjectSource::Spec(spec) = source { Some(spec) } else { None }
 }
 
@@ -167,12 +224,21 @@ impl Oracle for SubjectOracle<'_> {
         let functions: Vec<Function> = candidates.iter().map(|module| module.functions[0].clone()).collect();
         let outputs = self.judge.subject_mut().transform_all(&functions, self.variant);
         for (at, (function, output)) in functions.iter().zip(outputs).enumerate() {
-            let checked = self.judge.judge(function, output)?;
-            let is_same = |problem: &Problem| problem.kind == self.problem.kind && problem.cause == self.problem.cause;
-            let Some(problem) = checked.problem.filter(is_same) else { continue };
+            let (problem, after) = match (&mut self.screen, output) {
+                (Some(screen), Ok(after)) => {
+                    let mut problem = self.problem.clone();
+                    (screen.shows(&mut problem, function, &after).then_some(problem), Some(after))
+                }
+                (_, output) => {
+                    let checked = self.judge.judge(function, output)?;
+                    let is_same = |it: &Problem| it.kind == self.problem.kind && it.cause == self.problem.cause;
+                    (checked.problem.filter(is_same), checked.after)
+                }
+            };
+            let Some(problem) = problem else { continue };
             let unpatched = self.baseline.as_mut().map(|judge| judge.check(function, self.variant)).transpose()?;
             if unpatched.and_then(|checked| checked.problem).is_none_or(|theirs| theirs.kind != problem.kind) {
-                (self.problem, self.after) = (problem, checked.after);
+                (self.problem, self.after) = (problem, after);
                 return Ok(Some(at));
             }
         }
@@ -191,78 +257,4 @@ impl Oracle for SubjectOracle<'_> {
     fn should_stop(&self) -> bool {
         self.stop.load(Ordering::Relaxed) || self.deadline.is_some_and(|deadline| Instant::now() > deadline)
     }
-}
-
-/// The instructions of a finding's `before.mir`, as it was and as it is, and how long that took.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
-pub struct Shrinkage {
-    pub from: usize,
-    pub to: usize,
-    pub seconds: f64,
-}
-
-/// Reduces the case in a finding's folder, and rewrites the folder so that it can go into a bug report as it is.
-/// A case that does not fail again when it is read back stays as it is, and gives `None`.
-///
-/// `custom` is the subject, if the finding does not name one.
-pub fn reduce_finding(
-    dir: &Path,
-    target: Option<&'static Target>,
-    custom: Option<&SubjectSource>,
-    stop: &AtomicBool,
-) -> Result<Option<Shrinkage>, ReduceError> {
-    let start = Instant::now();
-    let mut finding = Finding::load(dir)?;
-    let file_error = |cause| ReduceError::File { path: dir.join(BEFORE), cause };
-    let text = fs::read_to_string(dir.join(BEFORE)).map_err(file_error)?;
-    let Ok(module) = Module::parse(&text, ParseOptions { target, ..Default::default() }) else { return Ok(None) };
-    let Some(source) = finding.subject.clone().map(SubjectSource::Spec).or(custom.cloned()) else { return Ok(None) };
-    // A hang in this process cannot be stopped.
-    if finding.kind == Kind::Hang && spec_of(&source).is_none_or(|spec| spec.tool == Tool::Builtin) {
-        return Ok(None);
-    }
-    let (mut oracle, mut module) = match SubjectOracle::find(source, &module, Some(finding.variant), stop) {
-        Ok((oracle, module)) if oracle.problem.kind == finding.kind => (oracle, module),
-        Ok(_) | Err(ReduceError::DoesNotFail | ReduceError::Refused(_)) => return Ok(None),
-        Err(error) => return Err(error),
-    };
-    let from = module.functions[0].inst_count();
-    oracle.deadline = Some(start + FINDING_TIME);
-    oracle.drop_passes(&module)?;
-    oracle.try_fewer_registers(&module)?;
-    module = reduce(module, &mut oracle, |_, _| Ok::<_, ReduceError>(()))?.module;
-    if !oracle.try_variants(&module, [0])? && oracle.try_fewer_registers(&module)? {
-        module = reduce(module, &mut oracle, |_, _| Ok::<_, ReduceError>(()))?.module;
-    }
-    oracle.drop_passes(&module)?;
-
-    finding.message.clone_from(&oracle.problem.message);
-    (finding.subject, finding.variant) = (spec_of(&oracle.source).cloned(), oracle.variant);
-    let before = with_report(&oracle.print(&module), &finding);
-    let after = oracle.after.take().map(|after| (AFTER, module.with_functions(vec![after]).to_string()));
-    finding.save(dir, &[(BEFORE, before)].into_iter().chain(after).collect::<Vec<_>>()).map_err(file_error)?;
-    Ok(Some(Shrinkage { from, to: module.functions[0].inst_count(), seconds: start.elapsed().as_secs_f64() }))
-}
-
-/// A file with what a bug report needs in comments, between its `RUN` lines and its code.
-pub fn with_report(text: &str, finding: &Finding) -> String {
-    let (run_lines, code) = text.split_at(text.find("--- |").unwrap_or(0));
-    let mut report = format!("\n{} in {} ({}):\n{}\n\n", finding.kind, finding.pass, finding.cause, finding.message);
-    if let Some(spec) = finding.subject.as_ref().filter(|spec| spec.tool == Tool::Builtin) {
-        let fault = spec.inject.as_ref().map_or(String::new(), |fault| format!(" --inject {fault}"));
-        report += &format!("Subject: --passes '{}'{fault} --variant {}\n", spec.passes.join(","), finding.variant);
-    }
-    report += concat!("Found by spillcheck ", env!("CARGO_PKG_VERSION"));
-    if let Some(SubjectSpec { tool: Tool::Llc { path, .. }, .. }) = &finding.subject {
-        let finished = process::run(std::process::Command::new(path).arg("--version"), &[], Duration::from_secs(10));
-        let output = String::from_utf8_lossy(&finished.map(|it| it.stdout).unwrap_or_default()).into_owned();
-        report.extend(
-            output.lines().find(|line| line.contains("LLVM version")).map(|line| format!(" in {}", line.trim())),
-        );
-    }
-    // A tool's message must stay a comment, and must not become a directive of lit or FileCheck.
-    let comment = |line: &str| format!("# {}", line.replace(|c: char| c.is_control(), " ").replace("RUN:", "RUN :"));
-    let comments =
-        report.lines().skip(usize::from(run_lines.is_empty())).map(|line| comment(line).trim_end().to_owned() + "\n");
-    format!("{run_lines}{}{code}", comments.collect::<String>())
 }
