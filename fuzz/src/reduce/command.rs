@@ -76,15 +76,21 @@ impl<'a> TestCommand<'a> {
         Ok(self.run(text)?.succeeded())
     }
 
-    /// Each run has a folder of its own, so that a test may write files next to its argument.
+    /// Each run has a folder of its own, so that a test may write files next to its argument. One that is
+    /// interrupted counts as timed out.
     fn run(&self, text: &str) -> Result<Finished, TestError> {
         let folder = tempfile::Builder::new().prefix("spillcheck-reduce").tempdir();
         let folder = folder.map_err(|cause| TestError::CannotWrite { path: std::env::temp_dir(), cause })?;
         let path = folder.path().join("candidate.mir");
         fs::write(&path, text).map_err(|cause| TestError::CannotWrite { path: path.clone(), cause })?;
         let mut command = self.line.command(&[] as &[(&str, &str)]);
-        let finished = process::run(command.arg(&path), &[], self.timeout);
-        finished.map_err(|cause| TestError::CannotStart { program: self.line.program().to_owned(), cause })
+        match process::run(command.arg(&path), &[], self.timeout) {
+            Ok(finished) => Ok(finished),
+            Err(_) if self.should_stop() => {
+                Ok(Finished { ending: Ending::TimedOut, stdout: Vec::new(), stderr: Vec::new() })
+            }
+            Err(cause) => Err(TestError::CannotStart { program: self.line.program().to_owned(), cause }),
+        }
     }
 }
 
