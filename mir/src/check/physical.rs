@@ -25,10 +25,12 @@ pub(super) fn check_defs(function: &Function) -> Result<(), Violation> {
                     Operand::Mask(clobbers) => mask = Some(clobbers),
                     Operand::Reg(operand) => match operand.reg {
                         Reg::Phys(reg) if operand.is_def() => written = written.union(&target[reg].cells),
-                        Reg::Phys(reg) if operand.reads() && !target[reg].cells.intersects(&defined) => {
-                            if is_real_read(function, inst, reg) {
-                                return Err(Violation::at(Kind::Undefined, block, inst, index));
-                            }
+                        Reg::Phys(reg)
+                            if operand.reads()
+                                && !target[reg].cells.intersects(&defined)
+                                && is_real_read(function, inst, reg) =>
+                        {
+                            return Err(Violation::at(Kind::Undefined, block, inst, index));
                         }
                         _ => {}
                     },
