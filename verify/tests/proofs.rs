@@ -434,13 +434,24 @@ fn long_chains_and_deep_nests_need_no_stack() {
     let chain = format!("bb.0:; {} RET $x0", "$x0 = ADDXrr $x0, $x1; $x1 = EORXrr $x1, $x0;".repeat(30_000));
     proved(&chain, &chain.replace("$x0, $x1;", "$x1, $x0;"));
     prove_with(Options::default(), "aarch64", &chain, &edit(&chain, &[("ADDXrr", "SUBXrr")])).unwrap_err();
+    proved(&nest(500), &nest(500).replace("$x1", "$x2"));
+    rejected(&nest(3000), &nest(3000), Reason::SolverLimit);
+}
 
-    let depth = 500;
+fn nest(depth: usize) -> String {
     let headers = (1..=depth).map(|level| format!("bb.{level}:; $x0 = ADDXri $x0, 1, 0;"));
     let latches =
         (1..=depth).rev().map(|level| format!("bb.{}:; $x1 = LDRXui $x0, 0; CBZX $x1, %bb.{level};", depth + level));
-    let nest = format!("bb.0:; {} bb.9999:; RET $x0", headers.chain(latches).collect::<String>());
-    proved(&nest, &nest.replace("$x1", "$x2"));
+    format!("bb.0:; {} bb.9999:; RET $x0", headers.chain(latches).collect::<String>())
+}
+
+#[test]
+fn a_load_may_sink_past_assembly_that_leaves_memory_alone() {
+    let [early, late] = around("INLINEASM &nop, 1", LOAD);
+    proved(&early, &late);
+    rejected(&late, &early, Reason::Speculation);
+    let [early, late] = around("INLINEASM &nop, 25", LOAD);
+    rejected(&early, &late, Reason::PossibleAliasing);
 }
 
 #[test]

@@ -4,8 +4,8 @@
 //! the same order, and which give both sides the same results.
 
 use cranelift_entity::EntityRef;
-use spillcheck_mir::lower::{Bits, Constant, EventId, EventKind, Op, Operator, low_bits, pair_stack_objects};
-use spillcheck_mir::{Cell, MemFlags, Slot};
+use spillcheck_mir::lower::{Bits, Constant, EventId, EventKind, Op, Operator, Program, low_bits, pair_stack_objects};
+use spillcheck_mir::{Cell, MemFlags, Opcode, Slot};
 
 use super::claim::{Claim, pair_ports};
 use super::conditions::{Equations, implied_by};
@@ -15,7 +15,7 @@ use super::phis::{Phis, cells_of};
 use super::product::Product;
 use super::runs::{Ending, Piece, place_of};
 use super::terms::{Kind, Level, NO_ORIGIN, Term, Terms};
-use super::{AFTER, BEFORE, Gap, Reason, Sides, widen};
+use super::{AFTER, BEFORE, Gap, OUT_OF_STEPS, Reason, Sides, step_budget, widen};
 
 /// What can be seen of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,7 +98,9 @@ impl Builder {
         self.joins.resize(product.graph.len(), Join::default());
         memory.reset(product.graph.len());
         for side in [BEFORE, AFTER] {
-            self.phis[side].compute(product, side, sides[side]);
+            if !self.phis[side].compute(product, side, sides[side], step_budget(sides)) {
+                return Err(Gap::new(Reason::SolverLimit, OUT_OF_STEPS, product.places(sides, NodeId::new(0))));
+            }
             self.undo[side].clear();
         }
         self.fill_cells(sides, terms);
@@ -414,10 +416,14 @@ impl Walk<'_> {
     fn raise(&mut self, barrier: Barrier) -> Barrier {
         let program = self.sides[BEFORE].program;
         let (boundary, results, bits) = match program.ops[barrier.op as usize] {
-            Op::Event(event) => (Boundary::Event, program.outputs(event).len(), 64),
+            Op::Event(event) => {
+                let boundary =
+                    if is_asm_that_keeps_memory(program, event) { Boundary::Visible } else { Boundary::Event };
+                (boundary, program.outputs(event).len(), 64)
+            }
             Op::Load { bytes, .. } => (Boundary::Access, 1, 8 * bytes),
             Op::Store { .. } => (Boundary::Access, 0, 0),
-            _ => (Boundary::Trap, 0, 0),
+            _ => (Boundary::Visible, 0, 0),
         };
         self.builder.carried.extend((0..results).map(|_| self.terms.given(bits, self.level, barrier.op)));
         self.builder.barriers.push(barrier);
@@ -461,4 +467,13 @@ impl Walk<'_> {
         }
         Ok(barrier)
     }
+}
+
+/// Whether an event is inline assembly that has no memory output and no memory clobber.
+fn is_asm_that_keeps_memory(program: &Program, event: EventId) -> bool {
+    /// The bit of an `INLINEASM`'s second operand that says that it has.
+    const STORES: u64 = 16;
+    let flags = program.inputs(event).get(1).and_then(|port| program.constant(port.cell));
+    program.events[event].opcode == Opcode::INLINEASM
+        && matches!(flags, Some(Constant::Int(flags)) if flags & STORES == 0)
 }

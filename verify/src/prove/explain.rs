@@ -34,6 +34,9 @@ impl Rules<'_> {
         loop {
             claim.before = self.through_copies(claim.before, claim.mask, &mut trails[BEFORE]);
             claim.after = self.through_copies(claim.after, claim.mask, &mut trails[AFTER]);
+            if let Status::Open(settled) = claim.settle(self.terms) {
+                claim.mask = settled.mask;
+            }
             seen.insert(claim);
             let Some((way, premise)) = self.culprit(claim, goals, &seen) else { break };
             for (side, old, new) in [(BEFORE, claim.before, premise.before), (AFTER, claim.after, premise.after)] {

@@ -9,6 +9,11 @@ use spillcheck_mir::cfg::{Cfg, Dominators, Lists, refill};
 /// function.
 pub type NodeId = spillcheck_mir::Block;
 
+/// How large the frontiers may be together: so much, and so much more for each edge. Only loops that are nested more
+/// than a thousand deep come near.
+const FRONTIER_ENTRIES: usize = 4_000_000;
+const FRONTIER_ENTRIES_PER_EDGE: usize = 16;
+
 /// Nodes are added in the order of their ids. All of them can be reached from the first.
 #[derive(Default)]
 pub struct Graph {
@@ -85,7 +90,9 @@ impl Graph {
         self.dominators.dominates(above, below)
     }
 
-    pub fn analyze(&mut self) {
+    /// Returns false if the graph is too tangled.
+    #[must_use]
+    pub fn analyze(&mut self) -> bool {
         let count = self.len();
         self.cfg.compute_from_edges(count, Some(NodeId::new(0)), self.edges.iter().copied());
         self.dominators.compute(&self.cfg);
@@ -95,14 +102,17 @@ impl Graph {
             self.marks[to.index()] += 1;
             self.marks[to.index()] - 1
         }));
-        self.find_frontiers();
+        self.find_frontiers()
     }
 
-    fn find_frontiers(&mut self) {
+    fn find_frontiers(&mut self) -> bool {
         let count = self.len();
         refill(&mut self.marks, count, u32::MAX);
         self.pairs.clear();
         for join in (0..count).map(NodeId::new).filter(|&node| self.cfg.predecessors(node).len() > 1) {
+            if self.pairs.len() > FRONTIER_ENTRIES + FRONTIER_ENTRIES_PER_EDGE * self.edges.len() {
+                return false;
+            }
             let dominator = self.dominators.parent(join);
             for &predecessor in self.cfg.predecessors(join) {
                 let above = std::iter::successors(Some(predecessor), |&node| self.dominators.parent(node));
@@ -115,5 +125,6 @@ impl Graph {
             }
         }
         self.frontiers.fill(count, self.pairs.iter().copied());
+        true
     }
 }

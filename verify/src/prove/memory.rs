@@ -42,7 +42,8 @@ impl Access {
 pub enum Boundary {
     /// The end of the node.
     None,
-    Trap,
+    /// Something that can be observed and leaves memory alone, such as a trap.
+    Visible,
     /// A volatile or atomic access, after which memory may hold anything.
     Access,
     /// An event, after which memory may also be unmapped.

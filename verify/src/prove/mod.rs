@@ -174,17 +174,16 @@ impl Prover {
         builder.uses_conditions = mode.uses_conditions;
         builder.build(sides, product, terms, memory)?;
 
-        let ops = sides[BEFORE].program.ops.len() + sides[AFTER].program.ops.len();
         normalizer.reset(!solver_only);
         walks.reset();
         search.reset(terms.len());
         solver.allowance = match mode.explains {
             Some(_) if solver.usage.confirmed == 0 => 0,
             _ if solver_only => u32::MAX,
-            _ => QUERIES + ops as u32 / OPS_PER_QUERY,
+            _ => QUERIES + op_count(sides) as u32 / OPS_PER_QUERY,
         };
         solver.usage = Usage::default();
-        let (facts, budget) = (Facts::default(), STEPS + STEPS_PER_OP * ops);
+        let (facts, budget) = (Facts::default(), step_budget(sides));
         let mut rules = Rules { sides, product, memory, terms, normalizer, walks, solver, solver_only, facts, budget };
         let mut rests_on_undefined = builder.goes_past_unreachable;
         let obligations = builder.obligations.iter().enumerate();
@@ -288,6 +287,14 @@ impl Rules<'_> {
             && undefined_bits(claim.after) != claim.mask
             && is_undefined(claim.before)
     }
+}
+
+fn op_count(sides: Sides) -> usize {
+    sides.iter().map(|side| side.program.ops.len()).sum()
+}
+
+fn step_budget(sides: Sides) -> usize {
+    STEPS + STEPS_PER_OP * op_count(sides)
 }
 
 #[inline]

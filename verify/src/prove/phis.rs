@@ -54,7 +54,9 @@ impl Phis {
         &self.read
     }
 
-    pub fn compute(&mut self, product: &Product, side: usize, lowered: Lowered) {
+    /// Returns false if the PHIs would have more than `most_inputs` inputs between them.
+    #[must_use]
+    pub fn compute(&mut self, product: &Product, side: usize, lowered: Lowered, most_inputs: usize) -> bool {
         let words = lowered.program.cell_count().div_ceil(64).max(spillcheck_mir::target::CellSet::CAPACITY / 64);
         for bits in [&mut self.read, &mut self.exposed] {
             bits.clear();
@@ -75,10 +77,20 @@ impl Phis {
         self.flows.clear();
         self.flows.resize(product.graph.len(), Flow::default());
         self.placed.clear();
+        let mut inputs = 0;
         for word in 0..(lowered.program.first_constant as usize).div_ceil(64) {
+            let known = self.placed.len();
             self.place(&product.graph, word);
+            inputs += self.placed[known..]
+                .iter()
+                .map(|&(join, _)| product.graph.predecessors(NodeId::new(join)).len())
+                .sum::<usize>();
+            if inputs > most_inputs {
+                return false;
+            }
         }
         self.cells.fill(product.graph.len(), self.placed.iter().copied());
+        true
     }
 
     #[inline]

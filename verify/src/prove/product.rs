@@ -67,7 +67,13 @@ impl Product {
             self.expand(sides, node, may_invert)?;
             self.graph.end_node();
         }
-        self.graph.analyze();
+        if !self.graph.analyze() {
+            return Err(Gap::new(
+                Reason::SolverLimit,
+                "the loops are nested too deeply",
+                self.places(sides, NodeId::new(0)),
+            ));
+        }
         self.check_progress(sides)
     }
 
