@@ -55,10 +55,8 @@ fn correlation(functions: &[Function]) -> Outcome {
         pipeline.run(&mut function, &[Pass::Sched])?;
         let estimate = PressureReport::new(&function, &pipeline.options).estimate;
         let stats = pipeline.run(&mut function, &[Pass::Regalloc])?;
-        let has_spills = stats.spills + stats.reloads > 0;
-        let spills = if has_spills { stats.weighted_spills - 2.0 * f64::from(stats.callee_saved) } else { 0.0 };
         with_saves.push((estimate.spills + estimate.saves, stats.weighted_spills));
-        without_saves.push((estimate.spills, spills));
+        without_saves.push((estimate.spills, stats.weighted_slot_accesses));
     }
     for (name, mut pairs) in [("with", with_saves), ("without", without_saves)] {
         pairs.retain(|&pair| pair != (0.0, 0.0));

@@ -146,12 +146,15 @@ impl Sink {
     }
 
     fn may_sink(&mut self, function: &Function, model: &mut Model, inst: Inst, point: Point) -> bool {
+        let needs_memory = match Behavior::of(function, inst) {
+            Behavior::InvariantLoad => !function.memory(inst).iter().all(|access| function.is_dereferenceable(access)),
+            behavior => behavior == Behavior::Load,
+        };
         motion::may_clobber_at(function, model, inst, point)
-            && (Behavior::of(function, inst) != Behavior::Load
-                || self.is_memory_unchanged(function, model, inst, point))
+            && (!needs_memory || self.is_memory_unchanged(function, model, inst, point))
     }
 
-    /// Whether no path from a load to the top of a block that it dominates can write what it reads. Walking back over
+    /// Whether no path from a load to the top of a block that it dominates can write or free what it reads. Walking back over
     /// predecessors sees every such path, also those that go around a cycle through that block.
     fn is_memory_unchanged(&mut self, function: &Function, model: &mut Model, load: Inst, point: Point) -> bool {
         let home = model.points.block_of(load);

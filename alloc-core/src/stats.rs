@@ -22,6 +22,8 @@ pub struct Stats {
     pub spill_slots: u32,
     /// Spills and reloads, those of callee-saved registers included, each weighted by the frequency of its block.
     pub weighted_spills: f64,
+    /// The part of those that is not for callee-saved registers.
+    pub weighted_slot_accesses: f64,
     /// The same for all that allocation added or left: spills, reloads, recomputing instructions and copies.
     pub weighted_cost: f64,
     /// The instructions that `licm` moved out of a loop, counted once for each loop.
@@ -54,6 +56,7 @@ impl AddAssign<&Stats> for Stats {
         self.callee_saved += other.callee_saved;
         self.spill_slots += other.spill_slots;
         self.weighted_spills += other.weighted_spills;
+        self.weighted_slot_accesses += other.weighted_slot_accesses;
         self.weighted_cost += other.weighted_cost;
         self.hoisted += other.hoisted;
         self.merged += other.merged;

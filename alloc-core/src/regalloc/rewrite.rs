@@ -163,6 +163,7 @@ impl Allocation<'_> {
         if let Some(inst) = slot.and_then(|slot| self.function.new_slot_access(class, value, slot)) {
             *(if value.is_def() { &mut self.stats.reloads } else { &mut self.stats.spills }) += 1;
             self.stats.weighted_spills += self.state.rewriter.frequency;
+            self.stats.weighted_slot_accesses += self.state.rewriter.frequency;
             self.emit(inst, MEMORY_COST);
         }
     }

@@ -108,6 +108,26 @@ fn a_load_does_not_cross_a_store_on_any_path() {
 }
 
 #[test]
+fn an_invariant_load_crosses_a_call_only_if_the_call_cannot_free_its_memory() {
+    let load_in = |flags: &str| {
+        let body = format!(
+            "bb.0:
+            liveins: $a0
+            %0:gpr32 = COPY $a0
+            %1:gpr32 = LW %0, 0 :: ({flags} load (s32))
+            {MIPS_CALL}
+            BEQ %0, $zero, %bb.2, implicit-def dead $at
+            bb.1:
+            SW %1, %0, 4 :: (store (s32))
+            bb.2:
+            RetRA"
+        );
+        blocks_of(&run(Pass::Sink, "mips", &body), "LW")
+    };
+    assert_eq!(["invariant", "dereferenceable invariant"].map(load_in), [[0], [1]]);
+}
+
+#[test]
 fn a_load_does_not_enter_an_irreducible_cycle_that_stores_to_its_address() {
     let body = "bb.0:
         successors: %bb.1(0x01000000), %bb.2(0x7f000000)
