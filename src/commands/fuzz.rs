@@ -156,7 +156,11 @@ fn reduce_findings(findings: &mut [Group], target: Option<&'static Target>, jobs
 
 fn conclude(args: &Args, report: &Report, elapsed: Duration, has_baseline: bool) -> anyhow::Result<Status> {
     if args.json {
-        output::print_json(report)?;
+        let mut summary = serde_json::to_value(report)?;
+        if let Some(fields) = summary.as_object_mut().filter(|_| !args.coverage) {
+            fields.remove("coverage");
+        }
+        output::print_json(&summary)?;
     } else if args.artifact.is_some() {
         fuzz_report::print_findings(report)?;
     } else {

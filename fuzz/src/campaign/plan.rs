@@ -10,7 +10,7 @@ use spillcheck_mir::{Form, Function, Opcode};
 
 use super::{Campaign, CampaignError};
 use crate::generate::Choices;
-use crate::{Generator, Settings, SubjectSpec, case_seed};
+use crate::{Generator, Settings, SubjectSpec, Tool, case_seed};
 
 /// A chunk has about this many instructions for each target, or one batch, so that threads seldom meet.
 const CHUNK_INSTRUCTIONS: u64 = 12_000;
@@ -82,6 +82,12 @@ impl Plan {
         let batch_size = (asked * 200 / largest).clamp(asked.min(2), asked);
         let rounds_in_chunk = if batch_size == 1 { CHUNK_INSTRUCTIONS.div_ceil(largest) } else { 1 };
         Ok(Plan { campaign, baseline, rejected, batch_size, rounds_in_chunk, forms, stop: AtomicBool::new(false) })
+    }
+
+    /// Whether the built-in passes get generated code, none of which they may refuse.
+    pub fn must_take_all(&self) -> bool {
+        self.campaign.originals.is_empty()
+            && self.campaign.subject.spec().is_some_and(|spec| spec.tool == Tool::Builtin)
     }
 
     pub fn is_stopped(&self) -> bool {

@@ -87,13 +87,16 @@ impl Worker {
         for batch in plan.batches(chunk).filter(is_due).take_while(|_| !plan.is_stopped()) {
             functions.clear();
             functions.extend(batch.cases().map(|case| self.make(case, &batch, &mut outcome)));
-            let outputs = if hung.contains(&batch.first) {
+            let mut outputs = if hung.contains(&batch.first) {
                 vec![Err(Failure::Hang)]
             } else {
                 self.current.store(batch.first, Ordering::Relaxed);
                 self.judge.subject_mut().transform_all(&functions, batch.variant)
             };
             self.current.store(IDLE, Ordering::Relaxed);
+            if plan.must_take_all() {
+                outputs.iter_mut().for_each(treat_refusal_as_crash);
+            }
             let checks = self.judge.judge_all(&functions, outputs)?;
             self.record(&batch, &functions, checks, &mut outcome)?;
         }
@@ -198,6 +201,12 @@ impl Worker {
         }
         settled.extend(open.into_iter().map(|(_, failed)| failed));
         Ok(())
+    }
+}
+
+fn treat_refusal_as_crash(output: &mut Result<Function, Failure>) {
+    if let Err(Failure::Refused(why)) = output {
+        *output = Err(Failure::Crash(format!("refused\n{why}")));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use spillcheck_mir::text::ParseOptions;
+use spillcheck_mir::text::{ParseErrorKind, ParseOptions};
 use spillcheck_mir::{Form, Function, Module, Opcode, Target};
 
 use super::{Failure, Subject};
@@ -25,6 +25,11 @@ pub(super) trait Program {
     /// Whether it reads the keys that say which form a function has.
     fn reads_form(&self) -> bool {
         true
+    }
+
+    /// Whether it may print registers and opcodes that this project's tables do not have, by no fault of its own.
+    fn has_other_names(&self) -> bool {
+        false
     }
 
     /// The command that maps `%s` to standard output, where there is one.
@@ -63,14 +68,14 @@ impl<P: Program> External<P> {
     fn run_batch(&self, functions: &[Function], first: usize, variant: u64) -> Result<Vec<Function>, Failure> {
         let Some(module) = batch_module(functions, first, self.0.reads_form()) else { return Ok(Vec::new()) };
         let output = self.0.run(&module.to_string(), &module, variant)?;
-        read_output(&output, &module.functions, functions)
+        read_output(&output, &module.functions, functions, self.0.has_other_names())
     }
 
     /// A function that was read from a file goes alone, under its own name and with its own IR.
     fn run_alone(&self, function: &Function, variant: u64) -> Result<Function, Failure> {
         let module = Module::new(function.target, vec![self.as_sent(function)]);
         let output = self.0.run(&module.functions[0].to_mir(), &module, variant)?;
-        Ok(read_output(&output, &module.functions, &module.functions)?.remove(0))
+        Ok(read_output(&output, &module.functions, &module.functions, self.0.has_other_names())?.remove(0))
     }
 
     fn as_sent(&self, function: &Function) -> Function {
@@ -80,10 +85,17 @@ impl<P: Program> External<P> {
     }
 }
 
-fn read_output(output: &str, sent: &[Function], originals: &[Function]) -> Result<Vec<Function>, Failure> {
+fn read_output(
+    output: &str,
+    sent: &[Function],
+    originals: &[Function],
+    has_other_names: bool,
+) -> Result<Vec<Function>, Failure> {
     let options = ParseOptions { target: sent.first().map(|function| function.target), ..Default::default() };
-    let module = Module::parse(output, options)
-        .map_err(|error| Failure::Invalid(format!("unreadable output\nline {}: {error}", error.line)))?;
+    let module = Module::parse(output, options).map_err(|error| match error.kind {
+        ParseErrorKind::Unknown { .. } if has_other_names => Failure::Refused(format!("its output has an {error}")),
+        _ => Failure::Invalid(format!("unreadable output\nline {}: {error}", error.line)),
+    })?;
     let mut received: rustc_hash::FxHashMap<String, Function> =
         module.functions.into_iter().map(|function| (function.name.clone(), function)).collect();
     let pair = |(sent, original): (&Function, &Function)| match received.remove(&sent.name) {

@@ -245,6 +245,10 @@ impl Program for LlcTool {
         self.llc.version >= 20
     }
 
+    fn has_other_names(&self) -> bool {
+        self.llc.version != 22
+    }
+
     fn run_line(&self, function: &Function, variant: u64) -> Option<String> {
         let (path, passes) = (self.llc.path.to_string_lossy(), self.pass_list(function.form));
         let arguments = self.arguments(function.target, &passes, variant);
