@@ -74,12 +74,11 @@ const AARCH64: &[Row] = &[
     ("SUBXri", 64, Family::Subtract { max: 0xfff }, &[0, 12], &[Source, Immediate, Second]),
 ];
 
-// The 32-bit opcodes compute all 64 bits too, and code may rely on that.
+// These 32-bit opcodes compute all 64 bits too, and code may rely on that. `ADDI` is not trusted to.
 const PPC64: &[Row] = &[
     ("LI", 64, SIGNED, &[0], &[Immediate]),
     ("LIS", 64, SIGNED, &[16], &[Immediate]),
     ("ORI", 64, Family::Or, &[0], &[Source, Immediate]),
-    ("ADDI", 64, ADD_16, &[0], &[Source, Immediate]),
     ("LI8", 64, SIGNED, &[0], &[Immediate]),
     ("LIS8", 64, SIGNED, &[16], &[Immediate]),
     ("ORI8", 64, Family::Or, &[0], &[Source, Immediate]),
