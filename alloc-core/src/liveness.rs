@@ -18,20 +18,21 @@ bitflags::bitflags! {
         /// Needs its register at the even point: to read it, as an `undef` use or as an early clobber.
         const EARLY = 1 << 2;
         const EARLY_CLOBBER = 1 << 3;
-        const COPY = 1 << 4;
         /// The register is not live after the instruction.
-        const LAST = 1 << 5;
+const LAST = 1 << 4;
     }
 }
 
 /// All that one instruction does with one register.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Use {
     /// The instruction's even point.
     pub point: Point,
     pub flags: UseFlags,
     /// Where the allocator has put the register for this instruction.
     pub unit: u8,
+    /// If the instruction is a copy, its other side.
+    pub partner: Reg,
 }
 
 impl Use {
@@ -113,7 +114,7 @@ impl Liveness {
         self.found.clear();
         for node in &numbering.nodes {
             for (point, inst) in numbering.insts_of(node) {
-                if !function.has(inst, Traits::DEBUG) {
+                if !(numbering.has_debug_info && function.has(inst, Traits::DEBUG)) {
                     self.note_operands(function.operands(inst), function[inst].opcode == Opcode::COPY, point);
                 }
             }
@@ -124,7 +125,7 @@ impl Liveness {
             interval.first_use = next;
             next += std::mem::take(&mut interval.use_count);
         }
-        self.all_uses.resize(self.found.len(), Use::default());
+        self.all_uses.resize(self.found.len(), Use { point: 0, flags: UseFlags::empty(), unit: 0, partner: Reg::None });
         for &(vreg, found) in &self.found {
             let interval = &mut self.intervals[vreg.index()];
             self.all_uses[(interval.first_use + interval.use_count) as usize] = found;
@@ -144,8 +145,7 @@ impl Liveness {
                 is_fixed = true;
                 continue;
             };
-            let mut flags = if is_copy { UseFlags::COPY } else { UseFlags::empty() };
-            flags |= if operand.is_def() { UseFlags::WRITES } else { UseFlags::EARLY };
+            let mut flags = if operand.is_def() { UseFlags::WRITES } else { UseFlags::EARLY };
             if operand.reads() {
                 flags |= UseFlags::READS | UseFlags::EARLY;
             }
@@ -162,13 +162,18 @@ impl Liveness {
             }
             interval.first_use = self.found.len() as u32;
             interval.use_count += 1;
-            self.found.push((vreg, Use { point, flags, unit: 0 }));
+            self.found.push((vreg, Use { point, flags, unit: 0, partner: Reg::None }));
         }
         if is_fixed {
             self.fixed_points.push(point);
         }
         if is_copy {
             self.copies.push(point);
+            if let [Operand::Reg(def), Operand::Reg(source), ..] = operands {
+                for (vreg, found) in self.found[first as usize..].iter_mut().filter(|_| def.reg != source.reg) {
+                    found.partner = if def.reg == Reg::Virt(*vreg) { source.reg } else { def.reg };
+                }
+            }
         }
     }
 

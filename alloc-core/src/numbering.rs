@@ -7,7 +7,9 @@
 use std::ops::Range;
 
 use spillcheck_mir::cfg::{Cfg, Dominators, Frequencies, Lists, Loop, Loops, refill};
-use spillcheck_mir::{Block, EntityRef, Function, Inst, Opcode, Traits};
+use spillcheck_mir::{Block, EntityRef, Form, Function, Inst, InstFlags, Opcode, Traits};
+
+use crate::PassError;
 
 pub(crate) type Point = u32;
 
@@ -52,6 +54,10 @@ struct ColdEdge {
 
 #[derive(Default)]
 pub(crate) struct Numbering {
+    /// The code is in SSA form, or still has the pseudo-instructions of that form.
+    pub needs_expansion: bool,
+    pub has_debug_info: bool,
+    has_side_exits: bool,
     pub cfg: Cfg,
     pub loops: Loops,
     dominators: Dominators,
@@ -74,7 +80,8 @@ pub(crate) struct Numbering {
 
 impl Numbering {
     /// Analyses the control flow, which holds for as long as only instructions change.
-    pub fn analyse(&mut self, function: &Function) {
+    pub fn analyse(&mut self, function: &Function) -> Result<(), PassError> {
+        self.survey(function)?;
         self.cfg.compute(function);
         self.dominators.compute(&self.cfg);
         self.loops.compute(&self.cfg, &self.dominators);
@@ -86,6 +93,41 @@ impl Numbering {
         for (place, block) in self.order.iter().enumerate() {
             self.block_places[block.index()] = place as u32;
         }
+        Ok(())
+    }
+
+    /// Notes which of the rare constructs a function has, so that nothing looks for the others.
+    fn survey(&mut self, function: &Function) -> Result<(), PassError> {
+        (self.needs_expansion, self.has_debug_info, self.has_side_exits) = (function.form == Form::Ssa, false, false);
+        for &block in &function.layout {
+            self.has_side_exits |= function[block].is_landing_pad;
+            for &inst in &function[block].insts {
+                if function[inst].flags.contains(InstFlags::BUNDLED) {
+                    return Err(PassError::Unsupported {
+                        construct: "a bundle of instructions".to_owned(),
+                        inst: Some(inst),
+                    });
+                }
+                let opcode = function[inst].opcode;
+                self.needs_expansion |= matches!(
+                    opcode,
+                    Opcode::PHI
+                        | Opcode::INSERT_SUBREG
+                        | Opcode::EXTRACT_SUBREG
+                        | Opcode::SUBREG_TO_REG
+                        | Opcode::REG_SEQUENCE
+                );
+                self.has_side_exits |= opcode == Opcode::INLINEASM_BR;
+                self.has_debug_info |= function.has(inst, Traits::DEBUG);
+            }
+        }
+        Ok(())
+    }
+
+    /// The position in a block of the call that can unwind to a landing pad, or of inline assembly that can jump.
+    #[inline]
+    pub fn side_exit(&self, function: &Function, block: Block) -> Option<usize> {
+        if self.has_side_exits { side_exit(function, block) } else { None }
     }
 
     /// Numbers the code of the function that was analysed.
@@ -153,7 +195,7 @@ impl Numbering {
 
     fn find_cold_edges(&mut self, function: &Function) {
         for &from in &self.order {
-            if self.cfg.successors(from).len() < 2 || side_exit(function, from).is_some() {
+            if self.cfg.successors(from).len() < 2 || self.side_exit(function, from).is_some() {
                 continue;
             }
             for (to, probability) in function.branch_probabilities(from) {
@@ -184,7 +226,7 @@ impl Numbering {
         let is_label = |inst: &Inst| function[*inst].opcode == Opcode::EH_LABEL;
         let labels =
             if function[block].is_landing_pad { insts.iter().position(is_label).map_or(0, |at| at + 1) } else { 0 };
-        match side_exit(function, block).filter(|&exit| exit < terminators) {
+        match self.side_exit(function, block).filter(|&exit| exit < terminators) {
             Some(exit) => {
                 self.add_node(block, NodeKind::Head, &insts[..=exit], labels.min(exit)..exit, frequency);
                 self.add_node(block, NodeKind::Rest, &insts[exit + 1..], 0..terminators - exit - 1, frequency);
@@ -244,7 +286,8 @@ impl Numbering {
                 self.edges.push((head, rest));
             }
             for to in function.successors(from).filter(|to| self.diverted_from[to.index()] != Some(from)) {
-                let source = if head != rest && leaves_by_side_exit(function, from, to) { head } else { rest };
+                let exit = self.inst_at(self.nodes[head as usize].last_gap).filter(|_| head != rest);
+                let source = if exit.is_some_and(|exit| leaves_by_side_exit(function, exit, to)) { head } else { rest };
                 self.edges.push((source, self.block_nodes[to.index()].0));
             }
         }
@@ -252,21 +295,17 @@ impl Numbering {
     }
 }
 
-/// The position in a block of the call that can unwind to a landing pad, or of inline assembly that can jump.
-pub(crate) fn side_exit(function: &Function, block: Block) -> Option<usize> {
+fn side_exit(function: &Function, block: Block) -> Option<usize> {
     let insts = &function[block].insts;
     if function.successors(block).any(|to| function[to].is_landing_pad) {
         return insts
             .iter()
             .rposition(|&inst| function.has(inst, Traits::CALL) || function[inst].opcode == Opcode::INLINEASM);
     }
-    let may_jump =
-        function.successors(block).any(|to| function[to].attributes.is_some() || function[to].address_taken.is_some());
-    if may_jump { insts.iter().rposition(|&inst| function[inst].opcode == Opcode::INLINEASM_BR) } else { None }
+    insts.iter().rposition(|&inst| function[inst].opcode == Opcode::INLINEASM_BR)
 }
 
-pub(crate) fn leaves_by_side_exit(function: &Function, from: Block, to: Block) -> bool {
-    let names_block =
-        |exit: usize| function.operands(function[from].insts[exit]).iter().any(|operand| operand.block() == Some(to));
-    function[to].is_landing_pad || side_exit(function, from).is_some_and(names_block)
+/// Whether a successor is reached from a block's side exit.
+pub(crate) fn leaves_by_side_exit(function: &Function, exit: Inst, to: Block) -> bool {
+    function[to].is_landing_pad || function.operands(exit).iter().any(|operand| operand.block() == Some(to))
 }

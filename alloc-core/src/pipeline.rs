@@ -2,7 +2,7 @@
 
 use spillcheck_mir::Function;
 
-use crate::coalesce::{self, Coalescer};
+use crate::coalesce::Coalescer;
 use crate::cse::Cse;
 use crate::licm::Licm;
 use crate::numbering::Numbering;
@@ -49,10 +49,9 @@ impl Pipeline {
             Pass::Sink => self.sink.run(function, &mut self.pressure, &self.options, stats),
             Pass::Sched => self.scheduler.run(function, &mut self.pressure, &self.options, stats),
             Pass::Coalesce | Pass::Regalloc => {
-                let needs_expansion = coalesce::needs_expansion(function)?;
-                self.numbering.analyse(function);
-                if pass == Pass::Coalesce || needs_expansion {
-                    self.coalescer.run(function, &mut self.numbering, needs_expansion, stats)?;
+                self.numbering.analyse(function)?;
+                if pass == Pass::Coalesce || self.numbering.needs_expansion {
+                    self.coalescer.run(function, &mut self.numbering, stats)?;
                 }
                 if pass == Pass::Regalloc {
                     self.allocator.run(function, &mut self.numbering, &self.options, stats)?;

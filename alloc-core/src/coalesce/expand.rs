@@ -12,7 +12,7 @@ use spillcheck_mir::{
 use super::forward::Forwarder;
 use super::unsupported_part;
 use crate::PassError;
-use crate::numbering::{leaves_by_side_exit, side_exit};
+use crate::numbering::{Numbering, leaves_by_side_exit};
 
 /// A copy that a predecessor makes for a PHI.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub(super) struct Expander {
 }
 
 impl Expander {
-    pub fn run(&mut self, function: &mut Function, names: &Forwarder) -> Result<(), PassError> {
+    pub fn run(&mut self, function: &mut Function, numbering: &Numbering, names: &Forwarder) -> Result<(), PassError> {
         self.edge_copies.clear();
         for place in 0..function.layout.len() {
             let block = function.layout[place];
@@ -45,7 +45,8 @@ impl Expander {
             function[block].insts.clone_from(&self.insts);
         }
         self.by_block.fill(function.blocks.len(), self.edge_copies.iter().copied());
-        (0..function.layout.len()).try_for_each(|place| self.insert_edge_copies(function, function.layout[place]))
+        (0..function.layout.len())
+            .try_for_each(|place| self.insert_edge_copies(function, numbering, function.layout[place]))
     }
 
     #[inline]
@@ -161,25 +162,35 @@ impl Expander {
         Some(())
     }
 
-    fn insert_edge_copies(&self, function: &mut Function, block: Block) -> Result<(), PassError> {
+    fn insert_edge_copies(
+        &self,
+        function: &mut Function,
+        numbering: &Numbering,
+        block: Block,
+    ) -> Result<(), PassError> {
         let copies = self.by_block.get(block.index());
         if copies.is_empty() {
             return Ok(());
         }
-        let exit = side_exit(function, block);
-        let is_early =
-            |function: &Function, copy: &EdgeCopy| exit.is_some() && leaves_by_side_exit(function, block, copy.to);
-        let mut insts = function[block].insts.clone();
-        for (early, place) in [(false, function.first_terminator(block)), (true, exit.unwrap_or(0))] {
+        let exit = numbering.side_exit(function, block);
+        let exit_inst = exit.map(|exit| function[block].insts[exit]);
+        let is_early = |function: &Function, copy: &EdgeCopy| {
+            exit_inst.is_some_and(|exit| leaves_by_side_exit(function, exit, copy.to))
+        };
+        let places = [Some((false, function.first_terminator(block))), exit.map(|exit| (true, exit))];
+        let mut insts = std::mem::take(&mut function[block].insts);
+        for (early, place) in places.into_iter().flatten() {
             let chosen = copies.iter().filter(|copy| is_early(function, copy) == early).map(|copy| copy.inst);
-            let later = &function[block].insts[place..];
+            let later = &insts[place..];
             if let Some(copy) =
                 chosen.clone().find(|&copy| later.iter().any(|&inst| writes_source_of(function, inst, copy)))
             {
                 let construct = "a PHI input that is defined by the instruction which leaves its block".to_owned();
                 return Err(PassError::Unsupported { construct, inst: Some(copy) });
             }
-            insts.splice(place..place, chosen);
+            let count = insts.len();
+            insts.extend(chosen);
+            insts[place..].rotate_left(count - place);
         }
         function[block].insts = insts;
         Ok(())

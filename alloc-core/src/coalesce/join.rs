@@ -211,7 +211,7 @@ impl Joiner {
         for &vreg in &self.liveness.vregs {
             let uses = self.liveness.uses(vreg);
             if uses.len() == 1 + self.members[vreg.index()].replaced_reads as usize
-                && uses[0].flags - UseFlags::COPY - UseFlags::LAST == UseFlags::WRITES
+                && uses[0].flags - UseFlags::LAST == UseFlags::WRITES
             {
                 let def = numbering.inst_at(uses[0].point);
                 let def =

@@ -12,7 +12,7 @@ mod forward;
 mod join;
 mod live_sets;
 
-use spillcheck_mir::{Form, Function, Inst, InstFlags, Opcode, Operand, RegOperand};
+use spillcheck_mir::{Form, Function, Inst, Opcode, Operand, RegOperand};
 
 use crate::numbering::Numbering;
 use crate::{PassError, Stats};
@@ -31,34 +31,19 @@ impl Coalescer {
         &mut self,
         function: &mut Function,
         numbering: &mut Numbering,
-        needs_expansion: bool,
+
         stats: &mut Stats,
     ) -> Result<(), PassError> {
         self.classes.prepare(function.target);
-        if needs_expansion {
+        if numbering.needs_expansion {
             stats.coalesced += self.forwarder.run(function, numbering, &mut self.classes);
-            self.expander.run(function, &self.forwarder)?;
+            self.expander.run(function, numbering, &self.forwarder)?;
             function.form = Form::Coalesced;
         }
         numbering.number(function, false);
         stats.coalesced += self.joiner.run(function, numbering, &mut self.classes)?;
         Ok(())
     }
-}
-
-/// Whether code is in SSA form, or still has the pseudo-instructions of that form. Bundles are refused.
-pub(crate) fn needs_expansion(function: &Function) -> Result<bool, PassError> {
-    let mut found = function.form == Form::Ssa;
-    for inst in function.code() {
-        if function[inst].flags.contains(InstFlags::BUNDLED) {
-            return Err(PassError::Unsupported { construct: "a bundle of instructions".to_owned(), inst: Some(inst) });
-        }
-        found |= matches!(
-            function[inst].opcode,
-            Opcode::PHI | Opcode::INSERT_SUBREG | Opcode::EXTRACT_SUBREG | Opcode::SUBREG_TO_REG | Opcode::REG_SEQUENCE
-        );
-    }
-    Ok(found)
 }
 
 /// The two sides of a copy that has no other operands.

@@ -16,7 +16,11 @@ use crate::PassError;
 
 /// An interval within one block goes among the long ones if it has more points than this.
 const LONG_INTERVAL: u32 = 256;
-const HUGE_INTERVAL: u32 = 2048;
+const HUGE_INTERVAL: u32 = 1024;
+/// Across calls a callee-saved register also costs copies, and keeps the prologue from moving past an early return.
+/// Elsewhere it wins a tie, since the pieces of other values will use it too.
+const PRICE_ACROSS_CALLS: f32 = 1.4;
+const PRICE_ELSEWHERE: f32 = 0.95;
 /// An interval evicts only those that are this much lighter, which bounds the chains of evictions.
 const EVICTION_MARGIN: f32 = 0.95;
 
@@ -99,7 +103,8 @@ impl Allocation<'_> {
     #[inline]
     pub(super) fn first_choice(&self, vreg: VReg, free: Units) -> u8 {
         let caller_saved = free & !self.bank(vreg).callee_saved;
-        (if caller_saved != 0 { caller_saved } else { free }).trailing_zeros() as u8
+        let unnamed = caller_saved & !self.bank(vreg).named;
+        [unnamed, caller_saved].into_iter().find(|&units| units != 0).unwrap_or(free).trailing_zeros() as u8
     }
 
     /// The register, and how often the copies that it would remove run.
@@ -118,23 +123,30 @@ impl Allocation<'_> {
 
     fn is_worth_saving_for(&mut self, vreg: VReg) -> bool {
         let value = &self.state.values[vreg];
-        value.weight.is_infinite()
-            || value.spill_cost >= self.state.saving_cost && self.split_cost(vreg) >= self.state.saving_cost
-    }
+        let price = self.price_of_saving(vreg);
+value.weight.is_infinite() || value.spill_cost >= price && self.split_cost(vreg) >= price
+}
+
+/// What a value must gain to be given a callee-saved register that nothing else uses.
+pub(super) fn price_of_saving(&self, vreg: VReg) -> f32 {
+self.state.saving_cost * if self.crossed_calls(vreg) > 0.0 { PRICE_ACROSS_CALLS } else { PRICE_ELSEWHERE }
+}
 
     /// What a value would cost without a callee-saved register. Splitting it just to see is slow, so that is done
     /// only if spilling it at every call would be too dear, and it is not huge.
     fn split_cost(&mut self, vreg: VReg) -> f32 {
-        let (value, segments) = (&self.state.values[vreg], self.state.liveness.segments(vreg));
+        let value = &self.state.values[vreg];
         if let Some(known) = value.split_cost {
             return known;
         }
-        let calls: f32 =
-            segments.iter().map(|segment| self.bank(vreg).call_frequency(segment.start, segment.end)).sum();
+        let calls = self.crossed_calls(vreg);
+if calls == 0.0 {
+return value.spill_cost;
+}
         let defs = self.state.liveness.uses(vreg).iter().filter(|found| found.writes() && !value.is_recomputed);
         let defs: f32 = defs.map(|found| self.numbering.node_at(found.point).frequency).sum();
         let around_calls = value.reload_cost() * calls + MEMORY_COST * calls.min(defs);
-        let bound = if calls > 0.0 { around_calls.min(value.spill_cost) } else { value.spill_cost };
+        let bound = around_calls.min(value.spill_cost);
         let cost = if bound >= self.state.saving_cost && value.length <= HUGE_INTERVAL {
             self.cost_of_splitting(vreg)
         } else {
@@ -233,7 +245,7 @@ impl Allocation<'_> {
                 gain += cost;
             }
         }
-        if gain >= self.state.saving_cost {
+        if gain >= self.price_of_saving(first) {
             return true;
         }
         for &(_, vreg) in candidates {
@@ -251,7 +263,7 @@ impl Allocation<'_> {
             let value = &self.state.values[vreg];
             let Some(home) = value.home.filter(|_| value.has_copies) else { continue };
             let uses = self.state.liveness.use_indices(vreg);
-            if self.best_hint(vreg, !(1 << home), uses.clone()).is_none() {
+            if self.state.liveness.uses(vreg).iter().all(|&found| self.hint(vreg, found) & !(1 << home) == 0) {
                 continue;
             }
             let free = self.class(vreg).avoiding(self.busy_during(vreg) | !self.bank(vreg).open);

@@ -220,7 +220,15 @@ fn group_cells(target: &Target, upper_cells: &CellSet) -> Vec<Vec<Cell>> {
             .map(|lane| lane.cell)
             .filter(|&cell| !upper_cells.contains(cell))
     };
-    let allocatable = target.classes.keys().filter(|&class| target[class].is_allocatable);
+    // Most classes lie within another of the same registers, and add nothing to it.
+let mut is_covered = fixedbitset::FixedBitSet::with_capacity(target.classes.len());
+let allocatable = target.classes.keys().filter(|&class| {
+let is_needed = target[class].is_allocatable && !is_covered.contains(class.index());
+if is_needed && target[class].order.len() == target[class].members.len() && target[class].members.len() <= 32 {
+is_covered.union_with(&target[class].subclasses);
+}
+is_needed
+});
     let mut classes: Vec<(usize, Class, CellSet)> =
         allocatable.map(|class| (target[class].order.len(), class, cells_of(class).collect())).collect();
     classes.sort_by_key(|&(size, class, _)| (size, std::cmp::Reverse(class)));
@@ -228,7 +236,7 @@ fn group_cells(target: &Target, upper_cells: &CellSet) -> Vec<Vec<Cell>> {
     let mut banks: Vec<(CellSet, Class)> = Vec::new();
     for (_, class, cells) in classes {
         let joined = banks.iter().filter(|bank| bank.0.intersects(&cells)).fold(cells, |all, bank| all.union(&bank.0));
-        if joined.iter().count() <= 64 && !cells.is_empty() {
+        if joined.iter().nth(64).is_none() && !cells.is_empty() {
             banks.retain(|bank| !bank.0.intersects(&cells));
             banks.push((joined, class));
         }

@@ -46,7 +46,7 @@ impl Allocation<'_> {
             }
             self.add_moves(vreg);
             if is_reloaded && is_local_graph {
-                self.spill_after_final_def(vreg);
+                self.spill_after_defs(vreg);
             }
             self.delete_unneeded_defs(vreg);
         }

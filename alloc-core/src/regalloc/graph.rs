@@ -18,9 +18,10 @@ use crate::union_find::UnionFind;
 
 pub(super) const NONE: u32 = u32::MAX;
 
-/// The sizes that decide how much of the code the graph of a recomputed value has: in points, blocks and nodes.
+/// The sizes that decide how much of the code the graph of a sparse value has: in points, blocks and nodes.
 const LONG_INTERVAL: u32 = 256;
-const SMALL_LOOP: usize = 32;
+const POINTS_PER_USE: usize = 256;
+const SMALL_LOOP: usize = 48;
 const APPROACH: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -274,12 +275,25 @@ impl Allocation<'_> {
         value.is_local_graph = is_local;
     }
 
-    /// Lists the runs of nodes that a value's graph covers. A value that is recomputed needs no way from its def to
-    /// its uses, so if it is long, the loops around those and the nodes just before them are enough.
+    /// Whether a value is long and needs no way from its def to its uses: it is recomputed, or it has few uses and
+    /// crosses so many calls that it is best spilled at its def.
+    fn is_sparse(&self, vreg: VReg) -> bool {
+        let (value, liveness) = (&self.state.values[vreg], &self.state.liveness);
+        let Some(def) = liveness.final_def(vreg).filter(|_| value.length >= LONG_INTERVAL) else { return false };
+        if value.is_recomputed {
+            return self.options.remat_after_split;
+        }
+        let has_few_uses = value.length as usize >= POINTS_PER_USE * liveness.uses(vreg).len();
+        has_few_uses && self.options.hoist_spills && self.crossed_calls(vreg) >= self.numbering.node_at(def).frequency
+    }
+
+    /// Lists the runs of nodes that a value's graph covers. For a sparse value those are the loops around its uses and
+    /// the nodes just before them.
     fn find_windows(&mut self, vreg: VReg) -> bool {
-        let State { liveness, values, windows, .. } = &mut *self.state;
+        let is_local = self.is_sparse(vreg);
+        let State { liveness, windows, .. } = &mut *self.state;
         windows.clear();
-        if !values[vreg].is_recomputed || !self.options.remat_after_split || values[vreg].length < LONG_INTERVAL {
+        if !is_local {
             windows.push(0..self.numbering.nodes.len());
             return false;
         }

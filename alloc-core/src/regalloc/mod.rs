@@ -23,7 +23,7 @@ mod values;
 
 use std::collections::BinaryHeap;
 
-use cranelift_entity::PrimaryMap;
+use cranelift_entity::SecondaryMap;
 use spillcheck_mir::{Form, Function, PhysReg, Target, VReg};
 
 use crate::liveness::Liveness;
@@ -46,7 +46,7 @@ pub(crate) struct Allocator {
 #[derive(Default)]
 struct State {
     liveness: Liveness,
-    values: PrimaryMap<VReg, Value>,
+    values: SecondaryMap<VReg, Value>,
     /// By bank.
     occupancy: Vec<Occupancy>,
     recipes: recipes::Recipes,
@@ -131,12 +131,11 @@ impl<'a> Allocation<'a> {
 
     #[inline]
     fn bank(&self, vreg: VReg) -> &Occupancy {
-        &self.state.occupancy[self.class(vreg).bank]
+        &self.state.occupancy[usize::from(self.state.values[vreg].bank)]
     }
 
     #[inline]
     fn bank_mut(&mut self, vreg: VReg) -> &mut Occupancy {
-        let bank = self.class(vreg).bank;
-        &mut self.state.occupancy[bank]
+        &mut self.state.occupancy[usize::from(self.state.values[vreg].bank)]
     }
 }

@@ -81,6 +81,8 @@ pub(super) struct Occupancy {
     /// Held back by a limit on the number of registers, which gives way where it must.
     pub beyond_limit: Units,
     pub callee_saved: Units,
+    /// The units that the code names, and so are wanted by those who are copied to or from them.
+    pub named: Units,
     /// The units that the code itself names or clobbers. They are busy too.
     pub fixed: Track,
     pub busy: Track,
@@ -108,7 +110,7 @@ impl Occupancy {
         refill(&mut self.first_tenancies, chunks, [NONE; 64]);
         self.tenancies.clear();
         self.calls.clear();
-        (self.is_active, self.clobbered_above, self.open) = (true, 0, 0);
+        (self.is_active, self.clobbered_above, self.open, self.named) = (true, 0, 0, 0);
         let (mut live, mut continues) = (0, false);
         for node in numbering.nodes.iter().rev() {
             if !continues {
@@ -192,6 +194,7 @@ impl Occupancy {
         }
         let point = point as usize;
         self.open |= written;
+        self.named |= written | read;
         self.fixed.add(point + 1..point + 2, written | clobbered);
         self.fixed.add(point..point + 1, early);
         live & !written | read

@@ -1,12 +1,15 @@
 //! Which instructions may be repeated, and which values can be recomputed anywhere and at what cost.
 
+use std::cell::OnceCell;
+
 use spillcheck_mir::lower::Meaning;
 use spillcheck_mir::target::CellSet;
-use spillcheck_mir::{Function, Inst, MemFlags, Opcode, Operand, Reg, RegFlags, Traits, VReg, materialize};
+use spillcheck_mir::{
+    Inst, MemFlags, MemOperand, Opcode, Operand, PhysReg, Pointee, Reg, RegFlags, Traits, VReg, materialize,
+};
 
 use super::banks::each_unit;
 use super::{Allocation, MEMORY_COST};
-use crate::numbering::{Numbering, Point};
 
 /// Longer chains are not followed, which also bounds the recursion that evaluates them.
 const LONGEST_CHAIN: u8 = 32;
@@ -28,30 +31,32 @@ pub(super) struct Recipe {
 pub(super) struct Recipes {
     meaning: Meaning,
     /// The reserved cells that hold one value throughout the function.
-    steady: CellSet,
+    steady: OnceCell<CellSet>,
 }
 
 impl Recipes {
-    pub fn prepare(&mut self, function: &Function, numbering: &Numbering, fixed_points: &[Point]) {
-        let (target, conventions) = (function.target, &function.target.conventions);
-        self.steady = conventions.survive_calls.without(&target[conventions.stack_pointer].cells);
-        for inst in fixed_points
-            .iter()
-            .filter_map(|&point| numbering.inst_at(point))
-            .filter(|&inst| !function.has(inst, Traits::CALL))
-        {
-            for reg in
-                function.registers(inst).filter(|operand| operand.is_def()).filter_map(|operand| operand.reg.phys())
-            {
-                if !target[reg].is_zero {
-                    self.steady = self.steady.without(&target[reg].cells);
-                }
-            }
-        }
+    pub fn prepare(&mut self) {
+        self.steady.take();
     }
 }
 
 impl Allocation<'_> {
+    fn is_unchanging(&self, reg: PhysReg) -> bool {
+        let (target, function) = (self.target, &*self.function);
+        let steady = || {
+            let insts = self.state.liveness.fixed_points.iter().filter_map(|&point| self.numbering.inst_at(point));
+            let operands =
+                insts.filter(|&inst| !function.has(inst, Traits::CALL)).flat_map(|inst| function.registers(inst));
+            let written = operands.filter(|operand| operand.is_def()).filter_map(|operand| operand.reg.phys());
+            written
+                .chain([target.conventions.stack_pointer])
+                .fold(target.conventions.survive_calls, |steady, reg| steady.without(&target[reg].cells))
+        };
+        let is_among = |cells: &CellSet| target[reg].cells.without(cells).is_empty();
+        target[reg].is_zero
+            || is_among(&target.conventions.survive_calls) && is_among(self.state.recipes.steady.get_or_init(steady))
+    }
+
     /// The cost of an instruction that may be repeated anywhere, or deleted if nothing reads its result. It writes all
     /// of one virtual register and nothing else, so it never clobbers flags.
     #[inline]
@@ -63,10 +68,7 @@ impl Allocation<'_> {
             def.reg().filter(|def| def.is_def() && !def.reads() && !def.flags.contains(RegFlags::EARLY_CLOBBER))?;
         let is_steady = |operand: &Operand| match operand {
             Operand::Reg(operand) => {
-                let is_unchanging = |reg: spillcheck_mir::PhysReg| {
-                    self.target[reg].cells.without(&self.state.recipes.steady).is_empty()
-                };
-                !operand.is_def() && operand.reads() && operand.reg.phys().is_none_or(is_unchanging)
+                !operand.is_def() && operand.reads() && operand.reg.phys().is_none_or(|reg| self.is_unchanging(reg))
             }
             Operand::Imm(_) | Operand::Symbol(_) | Operand::Text(_) => true,
             Operand::Stack(slot) => function[*slot].kind == spillcheck_mir::SlotKind::Object,
@@ -89,7 +91,14 @@ impl Allocation<'_> {
     }
 
     fn is_invariant_load(&self, inst: Inst) -> bool {
-        let is_safe = |access| self.function.is_invariant(access) && self.function.is_dereferenceable(access);
+        // What only the IR could tell is not asked, since reading it takes longer than allocation.
+        let is_stated = |access: &MemOperand| {
+            access.flags.contains(MemFlags::INVARIANT | MemFlags::DEREFERENCEABLE)
+                || matches!(access.pointee, Pointee::ReadOnly | Pointee::Stack(_))
+        };
+        let is_safe = |access| {
+            is_stated(access) && self.function.is_invariant(access) && self.function.is_dereferenceable(access)
+        };
         matches!(self.function.memory(inst), [access] if !access.flags.intersects(MemFlags::VOLATILE | MemFlags::ATOMIC) && is_safe(access))
     }
 

@@ -41,7 +41,7 @@ impl Allocation<'_> {
         rewriter.next_uses.clear();
         rewriter
             .next_uses
-            .extend(self.state.values.keys().map(|vreg| self.state.liveness.use_indices(vreg).start as u32));
+            .extend(self.function.vregs.keys().map(|vreg| self.state.liveness.use_indices(vreg).start as u32));
         rewriter.blocks.clear();
         let mut left = &moves[..];
         for node in &self.numbering.nodes {
@@ -87,7 +87,7 @@ impl Allocation<'_> {
         );
         spilled.sort_unstable_by_key(|&vreg| (self.state.liveness.segments(vreg)[0].start, vreg));
         spilled.dedup();
-        refill(&mut self.state.rewriter.slots, self.state.values.len(), None);
+        refill(&mut self.state.rewriter.slots, self.function.vregs.len(), None);
         let mut pools = std::mem::take(&mut self.state.rewriter.shared_slots);
         pools.iter_mut().for_each(|pool| pool.1.clear());
         for &vreg in &spilled {
@@ -199,7 +199,7 @@ impl Allocation<'_> {
 
     #[inline]
     fn rewrite_inst(&mut self, inst: Inst, point: Point) {
-        if self.function.has(inst, Traits::DEBUG) {
+        if self.numbering.has_debug_info && self.function.has(inst, Traits::DEBUG) {
             self.rewrite_debug_operands(inst, point);
             return self.state.rewriter.insts.push(inst);
         }

@@ -56,14 +56,17 @@ impl Allocation<'_> {
         bank.usable | bank.beyond_limit
     }
 
-    /// For a value that was meant to be recomputed, and somewhere could not be.
-    pub(super) fn spill_after_final_def(&mut self, vreg: VReg) {
-        let indices = self.state.liveness.use_indices(vreg);
-        if let Some(def) = self.state.liveness.all_uses[indices].iter_mut().rfind(|found| found.writes()) {
-            def.flags -= UseFlags::LAST;
-            self.state
-                .moves
-                .push(Move { gap: def.end(), action: Action::Spill { vreg, unit: def.unit, is_last: false } });
+    /// For a value whose graph has only the code near its uses.
+    pub(super) fn spill_after_defs(&mut self, vreg: VReg) {
+        for stop in self.state.graphs.stops[self.graph_of(vreg).0].iter().filter(|stop| stop.kind == StopKind::Write) {
+            let final_def = self.state.liveness.final_def(vreg);
+            let def = &mut self.state.liveness.all_uses[stop.uses.start as usize];
+            if stop.is_reloaded_later || Some(def.point) == final_def {
+                def.flags -= UseFlags::LAST;
+                self.state
+                    .moves
+                    .push(Move { gap: def.end(), action: Action::Spill { vreg, unit: def.unit, is_last: false } });
+            }
         }
     }
 

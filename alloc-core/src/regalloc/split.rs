@@ -11,7 +11,7 @@ use spillcheck_mir::VReg;
 use super::banks::{Units, each_unit};
 use super::graph::{Graphs, Link, NONE, StopKind};
 use super::min_cut::End;
-use super::values::Stage;
+use super::values::{Stage, Value};
 use super::{Allocation, MEMORY_COST, State};
 use crate::PassError;
 use crate::liveness::UseFlags;
@@ -79,7 +79,7 @@ impl Allocation<'_> {
         }
         let cost = self.choose_regions(vreg);
         let bank = self.bank(vreg);
-        if cost >= self.state.saving_cost && self.class(vreg).avoiding(bank.open | !bank.usable) != 0 {
+        if self.class(vreg).avoiding(bank.open | !bank.usable) != 0 && cost >= self.price_of_saving(vreg) {
             let free = self.class(vreg).avoiding(self.busy_during(vreg) | !bank.usable);
             if free != 0 {
                 self.discard_graph(vreg);
@@ -112,8 +112,8 @@ impl Allocation<'_> {
     fn choose_regions(&mut self, vreg: VReg) -> f32 {
         let (stop_range, link_range) = self.graph_of(vreg);
         let State { graphs: Graphs { stops, links, .. }, cut, values, .. } = &mut *self.state;
-        let (links, reload, is_recomputed) =
-            (&links[link_range], values[vreg].reload_cost(), values[vreg].is_recomputed);
+        let Value { is_recomputed, is_local_graph, .. } = values[vreg];
+        let (links, reload) = (&links[link_range], values[vreg].reload_cost());
         cut.clear();
         for stop in stops[stop_range.clone()].iter_mut().filter(|stop| stop.kind == StopKind::Bundle) {
             stop.side = if stop.free == 0 { IN_MEMORY } else { cut.add_node() };
@@ -125,7 +125,7 @@ impl Allocation<'_> {
             blocked += if link.is_blocked() { link.frequency } else { 0.0 };
         }
         // Spills can always be made right after the defs, so together they cost no more than that.
-        let spill = if is_recomputed { 0.0 } else { MEMORY_COST * defs / blocked.max(defs) };
+        let spill = if is_recomputed || is_local_graph { 0.0 } else { MEMORY_COST * defs / blocked.max(defs) };
         for link in links {
             let (from, to) = (stops[link.from as usize].side, stops[link.to as usize].side);
             // Keeping the def of a value that can be recomputed costs what recomputing it there would.
@@ -152,7 +152,7 @@ impl Allocation<'_> {
         if is_recomputed {
             reload * (reloads - dropped_defs).max(0.0)
         } else {
-            reload * reloads + MEMORY_COST * defs.min(exits)
+            reload * reloads + MEMORY_COST * if is_local_graph { defs } else { defs.min(exits) }
         }
     }
 

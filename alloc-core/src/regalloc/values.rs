@@ -8,7 +8,7 @@ use spillcheck_mir::{EntityRef, Function, Reg, VReg};
 use super::banks::{Banks, Units, each_unit};
 use super::recipes::Recipe;
 use super::{Allocation, MEMORY_COST, State};
-use crate::liveness::{Use, UseFlags};
+use crate::liveness::Use;
 use crate::numbering::{Numbering, Point};
 use crate::{Options, PassError};
 
@@ -32,6 +32,7 @@ pub(super) enum Stage {
 pub(super) struct Value {
     /// See [`Banks::class`].
     pub class: u16,
+    pub bank: u8,
     pub stage: Stage,
     /// The register that it was given for all of its interval, in which others may have made holes since.
     pub home: Option<u8>,
@@ -86,12 +87,12 @@ impl State {
     ) -> Result<(), PassError> {
         self.liveness.find_uses(function, numbering);
         self.values.clear();
-        function.vregs.keys().for_each(|_| _ = self.values.push(Value::default()));
+        self.values.resize(function.vregs.len());
         self.occupancy.resize_with(self.occupancy.len().max(banks.count()), Default::default);
         self.occupancy.iter_mut().for_each(|bank| bank.is_active = false);
         let conventions = &function.target.conventions;
         let avoided = function.reserved().avoided.union(&conventions.survive_calls);
-        self.recipes.prepare(function, numbering, &self.liveness.fixed_points);
+        self.recipes.prepare();
         for at in 0..self.liveness.vregs.len() {
             let vreg = self.liveness.vregs[at];
             self.liveness.build(vreg, numbering, true);
@@ -99,8 +100,8 @@ impl State {
                 construct: format!("allocating a register of class `{}`", function.target[function[vreg].class].name),
                 inst: numbering.inst_at(self.liveness.uses(vreg)[0].point),
             })?;
-            self.values[vreg].class = class;
             let bank = banks.class(class).bank;
+            (self.values[vreg].class, self.values[vreg].bank) = (class, bank as u8);
             let occupancy = &mut self.occupancy[bank];
             if !occupancy.is_active {
                 occupancy.usable = banks.units_among(bank, &avoided) ^ banks.all_units(bank);
@@ -157,10 +158,8 @@ impl Allocation<'_> {
             writes += if found.writes() { node.frequency } else { 0.0 };
             // No spill can follow a terminator.
             can_split &= !found.writes() || found.point < node.last_gap;
-            if let Some(partner) = self.copy_partner(vreg, found) {
-                has_copies = true;
-                has_fixed_hint |= partner.phys().is_some_and(|reg| !self.target[reg].is_zero);
-            }
+            has_copies |= found.partner != Reg::None;
+            has_fixed_hint |= found.partner.phys().is_some_and(|reg| !self.target[reg].is_zero);
         }
         let length = self.state.liveness.segments(vreg).iter().map(|segment| segment.end - segment.start).sum();
         let value = &mut self.state.values[vreg];
@@ -175,20 +174,13 @@ impl Allocation<'_> {
         (value.length, value.has_copies, value.has_fixed_hint) = (length, has_copies, has_fixed_hint);
     }
 
-    /// The other side of a use that is a copy.
-    #[inline]
-    pub(super) fn copy_partner(&self, vreg: VReg, found: Use) -> Option<Reg> {
-        let copy = self.numbering.inst_at(found.point).filter(|_| found.flags.contains(UseFlags::COPY))?;
-        self.function.registers(copy).take(2).map(|operand| operand.reg).find(|&reg| reg != vreg.into())
-    }
-
     /// The registers that would make a use a copy of a register to itself.
     #[inline]
     pub(super) fn hint(&self, vreg: VReg, found: Use) -> Units {
-        let bank = self.class(vreg).bank;
-        match self.copy_partner(vreg, found) {
-            Some(Reg::Phys(reg)) => self.banks.units_in(bank, reg),
-            Some(Reg::Virt(other)) if self.class(other).bank == bank => match self.state.values[other] {
+        let bank = || self.state.values[vreg].bank;
+        match found.partner {
+            Reg::Phys(reg) => self.banks.units_in(bank().into(), reg),
+            Reg::Virt(other) if self.state.values[other].bank == bank() => match self.state.values[other] {
                 Value { home: Some(unit), .. } => 1 << unit,
                 Value { stage: Stage::Split, .. } => {
                     let uses = self.state.liveness.uses(other);
@@ -204,6 +196,12 @@ impl Allocation<'_> {
     #[inline]
     pub(super) fn range_of(&self, found: Use) -> Range<Point> {
         found.start().min(self.numbering.node_at(found.point).last_gap)..found.end()
+    }
+
+    /// How often the calls in a value's interval run.
+    pub(super) fn crossed_calls(&self, vreg: VReg) -> f32 {
+        let segments = self.state.liveness.segments(vreg).iter();
+        segments.map(|segment| self.bank(vreg).call_frequency(segment.start, segment.end)).sum()
     }
 
     /// The units that someone has somewhere in a value's interval.
