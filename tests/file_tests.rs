@@ -83,6 +83,7 @@ fn every_file_gives_what_it_expects() {
     files.retain(|path| path.extension().is_some_and(|extension| extension == "mir"));
     files.sort();
     assert!(!files.is_empty());
-    let failures: Vec<_> = files.iter().filter_map(|path| Some(format!("{}: {}", path.display(), check_file(path).err()?))).collect();
+    let failures: Vec<_> =
+        files.iter().filter_map(|path| Some(format!("{}: {}", path.display(), check_file(path).err()?))).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

@@ -124,13 +124,13 @@ impl Allocation<'_> {
     fn is_worth_saving_for(&mut self, vreg: VReg) -> bool {
         let value = &self.state.values[vreg];
         let price = self.price_of_saving(vreg);
-value.weight.is_infinite() || value.spill_cost >= price && self.split_cost(vreg) >= price
-}
+        value.weight.is_infinite() || value.spill_cost >= price && self.split_cost(vreg) >= price
+    }
 
-/// What a value must gain to be given a callee-saved register that nothing else uses.
-pub(super) fn price_of_saving(&self, vreg: VReg) -> f32 {
-self.state.saving_cost * if self.crossed_calls(vreg) > 0.0 { PRICE_ACROSS_CALLS } else { PRICE_ELSEWHERE }
-}
+    /// What a value must gain to be given a callee-saved register that nothing else uses.
+    pub(super) fn price_of_saving(&self, vreg: VReg) -> f32 {
+        self.state.saving_cost * if self.crossed_calls(vreg) > 0.0 { PRICE_ACROSS_CALLS } else { PRICE_ELSEWHERE }
+    }
 
     /// What a value would cost without a callee-saved register. Splitting it just to see is slow, so that is done
     /// only if spilling it at every call would be too dear, and it is not huge.
@@ -140,9 +140,9 @@ self.state.saving_cost * if self.crossed_calls(vreg) > 0.0 { PRICE_ACROSS_CALLS 
             return known;
         }
         let calls = self.crossed_calls(vreg);
-if calls == 0.0 {
-return value.spill_cost;
-}
+        if calls == 0.0 {
+            return value.spill_cost;
+        }
         let defs = self.state.liveness.uses(vreg).iter().filter(|found| found.writes() && !value.is_recomputed);
         let defs: f32 = defs.map(|found| self.numbering.node_at(found.point).frequency).sum();
         let around_calls = value.reload_cost() * calls + MEMORY_COST * calls.min(defs);

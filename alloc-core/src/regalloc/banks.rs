@@ -221,14 +221,14 @@ fn group_cells(target: &Target, upper_cells: &CellSet) -> Vec<Vec<Cell>> {
             .filter(|&cell| !upper_cells.contains(cell))
     };
     // Most classes lie within another of the same registers, and add nothing to it.
-let mut is_covered = fixedbitset::FixedBitSet::with_capacity(target.classes.len());
-let allocatable = target.classes.keys().filter(|&class| {
-let is_needed = target[class].is_allocatable && !is_covered.contains(class.index());
-if is_needed && target[class].order.len() == target[class].members.len() && target[class].members.len() <= 32 {
-is_covered.union_with(&target[class].subclasses);
-}
-is_needed
-});
+    let mut is_covered = fixedbitset::FixedBitSet::with_capacity(target.classes.len());
+    let allocatable = target.classes.keys().filter(|&class| {
+        let is_needed = target[class].is_allocatable && !is_covered.contains(class.index());
+        if is_needed && target[class].order.len() == target[class].members.len() && target[class].members.len() <= 32 {
+            is_covered.union_with(&target[class].subclasses);
+        }
+        is_needed
+    });
     let mut classes: Vec<(usize, Class, CellSet)> =
         allocatable.map(|class| (target[class].order.len(), class, cells_of(class).collect())).collect();
     classes.sort_by_key(|&(size, class, _)| (size, std::cmp::Reverse(class)));
