@@ -100,7 +100,7 @@ fn corrupt(function: &mut Function, random: &mut SmallRng) -> Option<()> {
     let [first, second] = [0; 2].map(|_| random.random_range(..count.max(1)));
     let is_phi = function[inst].opcode == Opcode::PHI;
     let is_movable = !is_phi && !function.has(inst, Traits::TERMINATOR);
-    match random.random_range(0..12) {
+    match random.random_range(0..15) {
         0..=3 => {
             let old = *function.operands(inst).get(first)?;
             let new = other_operand(function, old, random)?;
@@ -127,7 +127,12 @@ fn corrupt(function: &mut Function, random: &mut SmallRng) -> Option<()> {
             let copy = function.clone_inst(inst);
             insert_somewhere(function, copy, (block, at), random);
         }
-        _ if is_movable => {
+        9..=13 if function.has(inst, Traits::STORE) && is_movable => {
+            let later = function[block].insts.get(at + 1..function.first_terminator(block))?;
+            let distance = later.iter().position(|&next| function.has(next, Traits::STORE))?;
+            function[block].insts[at..=at + 1 + distance].rotate_left(1);
+        }
+        9..=11 if is_movable => {
             function[block].insts.remove(at);
             insert_somewhere(function, inst, (block, at), random);
         }

@@ -57,6 +57,8 @@ const STEPS_PER_OP: usize = 200;
 /// The same for the questions to the solver, with so many operations to one question.
 const QUERIES: u32 = 256;
 const OPS_PER_QUERY: u32 = 16;
+/// How many terms are searched for the reason why an observable is undefined.
+const MOST_CAUSES: usize = 256;
 const OUT_OF_STEPS: &str = "the proof takes more steps than its budget allows";
 
 #[derive(Clone, Debug)]
@@ -277,10 +279,16 @@ impl Rules<'_> {
     fn is_undefined_in_before_only(&self, obligation: &Obligation) -> bool {
         let claim = obligation.claim;
         let is_undefined = |term| {
-            let mut causes = std::iter::successors(Some(term), |&term| {
-                self.terms.children(term).iter().copied().find(|&child| self.terms[child].sample.undefined != 0)
-            });
-            causes.all(|cause| !matches!(self.terms[cause].kind, Kind::Phi | Kind::Equated(_)))
+            let (mut causes, mut seen) = (vec![term], FxHashSet::default());
+            while let Some(cause) = causes.pop() {
+                if matches!(self.terms[cause].kind, Kind::Phi | Kind::Equated(_)) || seen.len() > MOST_CAUSES {
+                    return false;
+                }
+                let undefined =
+                    self.terms.children(cause).iter().filter(|&&child| self.terms[child].sample.undefined != 0);
+                causes.extend(undefined.filter(|&&child| seen.insert(child)));
+            }
+            true
         };
         let undefined_bits = |term| self.terms[term].sample.undefined & claim.mask;
         undefined_bits(claim.before) == claim.mask
