@@ -23,6 +23,9 @@ use problem::{MAX_NODES, Prices, Problem};
 /// The price of one cycle. It leaves room for the price of a quarter of a register.
 const CYCLE: i32 = 4;
 
+/// One in this many units of a set is not filled for the sake of a stall, since no allocator packs perfectly.
+const HEADROOM: i32 = 8;
+
 /// An instruction with more operands is a barrier, which keeps the values of a region few.
 const MAX_OPERANDS: usize = 16;
 
@@ -138,13 +141,17 @@ impl Scheduler {
             let priced = |index| sets.sets.get(index).filter(|set: &&PressureSet| set.is_bank || !only_banks);
             Pressure::from_fn(|index| priced(index).map_or(0, |set| (price / set.width).max(1)))
         };
+        // The peak says nothing of how long a region stays over its limit, and each stall that is filled there adds to
+        // that. So where registers are short, stalls are free.
+        let is_short = model.excess.peak(first..first + region.len() as Point).exceeds(Pressure::ZERO);
+        let headroom = Pressure::from_fn(|set| (sets.limit[set] / HEADROOM).min(sets.preserved[set]));
         let save = (2.0 * SPILL_WEIGHT) as i32 * CYCLE;
         self.problem.prices = Prices {
             kind: options.sched_cost,
-            cycle: CYCLE,
+            cycle: if is_short { 0 } else { CYCLE },
             limit: sets.limit,
             spill: per_register(2 * save, false),
-            free: sets.limit - sets.preserved + sets.saved_units(self.settled),
+            free: (sets.limit - sets.preserved + sets.saved_units(self.settled)).min(sets.limit - headroom),
             save: per_register(save, true),
             live: per_register(CYCLE, true),
         };

@@ -1,11 +1,11 @@
 //! Keeps candidates well formed and well defined, and notes what the best one does when it runs.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use spillcheck_interp::{Ending, Input, Machine, Side, Step, Watcher};
 use spillcheck_mir::cfg::{Cfg, Dominators};
 use spillcheck_mir::check::Checker;
 use spillcheck_mir::lower::{Bits, EdgeId, Lowered, Lowerer, Op, Owner, Program};
-use spillcheck_mir::{Block, Cell, Function, Inst};
+use spillcheck_mir::{Block, Cell, Function, Inst, Opcode};
 
 /// The inputs that every candidate runs on, besides the witness.
 const SEEDED_INPUTS: usize = 4;
@@ -28,6 +28,7 @@ struct Health {
     /// From each block there is a way out.
     can_end: bool,
     runs: bool,
+    false_extensions: usize,
     /// One bit for each input on which it uses no undefined value.
     defined: u8,
 }
@@ -73,7 +74,7 @@ impl Guard {
         let reach = |input: &&Input| session.run(Side::Before, input).visited.iter().filter(|&&seen| seen).count();
         if let Some(input) = choices.iter().max_by_key(reach) {
             let defs = function.code().filter_map(|inst| Some((function.registers(inst).next()?.reg.virt()?, inst)));
-            let phis = defs.filter(|&(_, inst)| function[inst].opcode == spillcheck_mir::Opcode::PHI).collect();
+            let phis = defs.filter(|&(_, inst)| function[inst].opcode == Opcode::PHI).collect();
             session.watch(Side::Before, input, &mut Recorder { code, phis, seen: &mut self.seen });
         }
     }
@@ -84,6 +85,7 @@ impl Guard {
             new.keeps_constraints >= old.keeps_constraints
                 && new.can_end >= old.can_end
                 && new.runs >= old.runs
+                && new.false_extensions <= old.false_extensions
                 && old.defined & !new.defined == 0
         })
     }
@@ -107,8 +109,19 @@ impl Guard {
                 defined |= u8::from(!is_lost && !run.observes_undefined && !stores.is_found) << index;
             }
         }
-        Some(Health { keeps_constraints, can_end, runs, defined })
+        Some(Health { keeps_constraints, can_end, runs, false_extensions: false_extensions(function), defined })
     }
+}
+
+/// `SUBREG_TO_REG` states that the def of its source has cleared the rest of the register, which only a real
+/// instruction does. This counts those for which an edit may have made that a lie.
+fn false_extensions(function: &Function) -> usize {
+    let first_reg = |inst: Inst, at: usize| function.operands(inst).get(at)?.reg()?.reg.virt();
+    let with_opcode =
+        |opcodes: &'static [Opcode]| function.code().filter(move |&it| opcodes.contains(&function[it].opcode));
+    let copies: FxHashSet<_> =
+        with_opcode(&[Opcode::COPY, Opcode::PHI, Opcode::IMPLICIT_DEF]).map(|it| first_reg(it, 0)).collect();
+    with_opcode(&[Opcode::SUBREG_TO_REG]).filter(|&inst| copies.contains(&first_reg(inst, 2))).count()
 }
 
 struct UndefinedStores<'a> {
