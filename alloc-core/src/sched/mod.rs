@@ -80,7 +80,7 @@ impl Scheduler {
             while let Some((_, region)) = regions_left.next_if(|region| region.0 == block) {
                 self.pose(function, model, block, region.clone(), options);
                 *is_optimal.get_or_insert(true) &= self.search.run(&self.problem, budget);
-                self.settled = self.settled.max(self.search.peak(&self.problem) - model.sets.limit);
+                self.settled = self.settled.max(self.search.settle(&self.problem) - model.sets.limit);
                 stats.reordered += u32::from(self.apply(function, block, region.clone()));
             }
             if let Some(is_optimal) = is_optimal.filter(|_| is_hot) {

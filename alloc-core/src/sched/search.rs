@@ -69,9 +69,25 @@ impl Search {
         self.extend(problem).is_ok()
     }
 
-    /// The peak pressure of the best order.
-    pub fn peak(&mut self, problem: &Problem) -> Pressure {
+    /// Goes back to the original order if the best one is over the limits for longer in all, which a lower peak does
+    /// not make up for. Gives the peak pressure of the order that stands.
+    pub fn settle(&mut self, problem: &Problem) -> Pressure {
+        if !self.order.is_sorted()
+            && self.summed_excess(problem, |order, at| order[at]) > self.summed_excess(problem, |_, at| at)
+        {
+            self.order.sort_unstable();
+        }
         self.partial.replay(problem, &self.order).peak
+    }
+
+    fn summed_excess(&mut self, problem: &Problem, node_at: impl Fn(&[NodeId], usize) -> NodeId) -> i64 {
+        self.partial.reset(problem);
+        let excess = (0..problem.nodes.len()).map(|at| {
+            self.partial.issue(problem, node_at(&self.order, at));
+            let missing = (self.partial.progress.latest - problem.prices.limit).max(Pressure::ZERO);
+            i64::from(missing.dot(problem.prices.spill))
+        });
+        excess.sum()
     }
 
     /// Tries every completion of `self.partial`. The depth is at most `MAX_NODES`.
