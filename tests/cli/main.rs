@@ -1,5 +1,6 @@
 //! Tests of the `spillcheck` command, run as a user runs it.
 
+mod opt;
 mod run;
 mod verify;
 

@@ -18,9 +18,11 @@ use crate::union_find::UnionFind;
 
 pub(super) const NONE: u32 = u32::MAX;
 
-/// The sizes that decide how much of the code the graph of a sparse value has: in points, blocks and nodes.
+/// The points from which a recomputed value is sparse, and the points for each use from which another may or must be.
 const LONG_INTERVAL: u32 = 256;
-const POINTS_PER_USE: usize = 256;
+const SPARSE: usize = 256;
+const VAST: usize = 2048;
+/// The graph of a sparse value has the loops around its uses up to this many blocks, and this many nodes before each.
 const SMALL_LOOP: usize = 48;
 const APPROACH: usize = 3;
 
@@ -275,16 +277,16 @@ impl Allocation<'_> {
         value.is_local_graph = is_local;
     }
 
-    /// Whether a value is long and needs no way from its def to its uses: it is recomputed, or it has few uses and
-    /// crosses so many calls that it is best spilled at its def.
+    /// Whether a value is long and needs no way from its defs to its uses: it is recomputed, or it has few uses and is
+    /// best spilled at its def because of the calls that it crosses, or it is so vast that nothing better is affordable.
     fn is_sparse(&self, vreg: VReg) -> bool {
         let (value, liveness) = (&self.state.values[vreg], &self.state.liveness);
-        let Some(def) = liveness.final_def(vreg).filter(|_| value.length >= LONG_INTERVAL) else { return false };
+        let points_per_use = value.length as usize / liveness.uses(vreg).len();
         if value.is_recomputed {
-            return self.options.remat_after_split;
+            return value.length >= LONG_INTERVAL && self.options.remat_after_split;
         }
-        let has_few_uses = value.length as usize >= POINTS_PER_USE * liveness.uses(vreg).len();
-        has_few_uses && self.options.hoist_spills && self.crossed_calls(vreg) >= self.numbering.node_at(def).frequency
+        let crosses_calls = |def| self.crossed_calls(vreg) >= self.numbering.node_at(def).frequency;
+        points_per_use >= VAST || points_per_use >= SPARSE && self.options.hoist_spills && liveness.final_def(vreg).is_some_and(crosses_calls)
     }
 
     /// Lists the runs of nodes that a value's graph covers. For a sparse value those are the loops around its uses and

@@ -61,7 +61,7 @@ impl Allocation<'_> {
         for stop in self.state.graphs.stops[self.graph_of(vreg).0].iter().filter(|stop| stop.kind == StopKind::Write) {
             let final_def = self.state.liveness.final_def(vreg);
             let def = &mut self.state.liveness.all_uses[stop.uses.start as usize];
-            if stop.is_reloaded_later || Some(def.point) == final_def {
+            if stop.is_reloaded_later || final_def.is_none_or(|last| last == def.point) {
                 def.flags -= UseFlags::LAST;
                 self.state
                     .moves
