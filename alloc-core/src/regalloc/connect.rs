@@ -146,7 +146,9 @@ impl Allocation<'_> {
             .iter()
             .filter(|found| found.writes())
             .filter_map(|found| self.numbering.inst_at(found.point));
-        if self.state.liveness.final_def(vreg).is_some() || self.state.values[vreg].is_local_graph || !defs.any(|inst| is_constant(inst) && self.repeat_cost(inst).is_some())
+        if self.state.liveness.final_def(vreg).is_some()
+            || self.state.values[vreg].is_local_graph
+            || !defs.any(|inst| is_constant(inst) && self.repeat_cost(inst).is_some())
         {
             return false;
         }

@@ -286,7 +286,10 @@ impl Allocation<'_> {
             return value.length >= LONG_INTERVAL && self.options.remat_after_split;
         }
         let crosses_calls = |def| self.crossed_calls(vreg) >= self.numbering.node_at(def).frequency;
-        points_per_use >= VAST || points_per_use >= SPARSE && self.options.hoist_spills && liveness.final_def(vreg).is_some_and(crosses_calls)
+        points_per_use >= VAST
+            || points_per_use >= SPARSE
+                && self.options.hoist_spills
+                && liveness.final_def(vreg).is_some_and(crosses_calls)
     }
 
     /// Lists the runs of nodes that a value's graph covers. For a sparse value those are the loops around its uses and

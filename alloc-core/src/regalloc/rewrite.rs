@@ -90,7 +90,7 @@ impl Allocation<'_> {
         refill(&mut self.state.rewriter.slots, self.function.vregs.len(), None);
         let mut pools = std::mem::take(&mut self.state.rewriter.shared_slots);
         pools.iter_mut().for_each(|pool| pool.1.clear());
-let returns_twice = spilled.len() > 1 && self.function.header.exposes_returns_twice();
+        let returns_twice = spilled.len() > 1 && self.function.header.exposes_returns_twice();
         for &vreg in &spilled {
             let (class, segments) = (self.spill_class(vreg), self.state.liveness.segments(vreg));
             let (bytes, start, end) =
@@ -106,8 +106,8 @@ let returns_twice = spilled.len() > 1 && self.function.header.exposes_returns_tw
             let reused = if pool.peek().is_some_and(is_free) { pool.pop().map(|entry| entry.0.1) } else { None };
             let slot = reused.unwrap_or_else(|| self.new_slot(class));
             // A `longjmp` can come back to where a value was live.
-let free_from = if returns_twice { Point::MAX } else { end };
-pool.push(Reverse((free_from, slot)));
+            let free_from = if returns_twice { Point::MAX } else { end };
+            pool.push(Reverse((free_from, slot)));
             self.state.rewriter.slots[vreg.index()] = Some(slot);
         }
         (self.state.rewriter.shared_slots, self.state.vreg_list) = (pools, spilled);

@@ -41,12 +41,12 @@ impl Header {
     }
 
     /// Whether the function calls `setjmp` or the like.
-pub fn exposes_returns_twice(&self) -> bool {
-let mut lines = self.source.iter().flat_map(|source| source.other_keys.lines());
-lines.any(|line| line.strip_prefix("exposesReturnsTwice:").is_some_and(|value| value.trim() == "true"))
-}
+    pub fn exposes_returns_twice(&self) -> bool {
+        let mut lines = self.source.iter().flat_map(|source| source.other_keys.lines());
+        lines.any(|line| line.strip_prefix("exposesReturnsTwice:").is_some_and(|value| value.trim() == "true"))
+    }
 
-/// The `preferred-register` of the virtual registers that have one.
+    /// The `preferred-register` of the virtual registers that have one.
     pub fn hints(&self) -> &[(VReg, Reg)] {
         self.source.as_ref().map_or(&[], |source| &source.hints)
     }
