@@ -14,6 +14,8 @@ use super::{Model, Point, Pressure, Site, Status, virtual_defs, virtual_uses};
 /// take quadratic time. A pass stops after this many steps, and this many more for each point.
 const BASE_EFFORT: usize = 4_000_000;
 const EFFORT_PER_POINT: usize = 300;
+/// The steps that it counts as to ask for the peak of one block.
+const EFFORT_PER_QUERY: usize = 8;
 
 /// What a trial changes. Frequencies are relative to the function's entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -183,7 +185,7 @@ impl Model {
         self.trial.steps.extend(self.values.range(reg).iter().flat_map(|it| [(it.start, weight), (it.end, -weight)]));
     }
 
-    fn measure(&self) -> Effect {
+    fn measure(&mut self) -> Effect {
         let (mut overflow, mut relief) = ([0f32; super::MAX_SETS], [0f32; super::MAX_SETS]);
         let mut lengths = [0i64; super::MAX_SETS];
         let (mut peak, mut covered) = (Pressure::LOWEST, 0);
@@ -196,6 +198,7 @@ impl Model {
                 continue;
             }
             for (block, piece) in self.points.by_block(points.clone()) {
+                self.values.effort += EFFORT_PER_QUERY;
                 let before = self.excess.peak(piece);
                 let missing = (before + *change).max(Pressure::ZERO) - before.max(Pressure::ZERO);
                 for (index, set) in self.sets.sets.iter().enumerate() {
