@@ -446,6 +446,16 @@ fn nest(depth: usize) -> String {
 }
 
 #[test]
+fn a_hoisted_load_may_be_spilled_on_one_way_round_its_loop() {
+    let before = "bb.0:; bb.1:; $w1 = LDRWui $x0, 0; $w2 = ADDWrr $w2, $w1; CBZW $w2, %bb.3; bb.2:; bb.3:; CBNZW $w3, %bb.1; bb.4:; RET $w2";
+    let spill = "bb.2:; STRWui $w1, %stack.0, 0; $w1 = LDRWui %stack.0, 0;";
+    let after = edit(before, &[("bb.1:; $w1 = LDRWui $x0, 0;", "$w1 = LDRWui $x0, 0; bb.1:;"), ("bb.2:;", spill)]);
+    proved(before, &after);
+    rejected(before, &edit(&after, &[("STRWui $w1", "STRWui $w2")]), Reason::Mismatch);
+    rejected(before, &edit(&after, &[("$w1 = LDRWui %stack", "$w1 = LDRHHui %stack")]), Reason::Mismatch);
+}
+
+#[test]
 fn a_load_may_sink_past_assembly_that_leaves_memory_alone() {
     let [early, late] = around("INLINEASM &nop, 1", LOAD);
     proved(&early, &late);

@@ -73,6 +73,14 @@ pub fn copied_from(terms: &Terms, term: Term, mask: u64) -> Option<Term> {
     }
 }
 
+/// The term that the bits of `mask` come from, through any number of copies.
+pub fn original(terms: &Terms, mut term: Term, mask: u64) -> Term {
+    while let Some(source) = copied_from(terms, term, mask) {
+        term = source;
+    }
+    term
+}
+
 /// The bits of each argument that the bits of `mask` in a result depend on, or a few more.
 #[inline]
 pub fn demands(terms: &Terms, operator: Operator, width: u8, args: [Term; 3], mask: u64) -> [u64; 3] {

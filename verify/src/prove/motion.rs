@@ -4,7 +4,7 @@ use spillcheck_mir::ir::FactKind;
 use spillcheck_mir::lower::{Address, Constant, Object, Operator, Part, low_bits, sign_extend};
 use spillcheck_mir::{SlotData, SlotKind};
 
-use super::claim::{Claim, Status, copied_from};
+use super::claim::{Claim, Status, original};
 use super::memory::{Access, Boundary, Read, Store};
 use super::rules::Rules;
 use super::terms::{Kind, Term};
@@ -243,10 +243,7 @@ impl Rules<'_> {
         {
             (base, offset) = (self.terms[base].args[0], offset.wrapping_add(step));
         }
-        while let Some(source) = copied_from(self.terms, base, low_bits(pointer_bits)) {
-            base = source;
-        }
-        Some(Offset { base, offset: sign_extend(offset, pointer_bits) })
+        Some(Offset { base: original(self.terms, base, low_bits(pointer_bits)), offset: sign_extend(offset, pointer_bits) })
     }
 
     /// The stack object that holds all of an access.

@@ -4,17 +4,20 @@
 //! not `x`: a sum spreads undefined bits upwards. A PHI that has one value on all its ways in is that value.
 
 use cranelift_entity::{EntityRef, packed_option::PackedOption};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
+use spillcheck_mir::cfg::refill;
 use spillcheck_mir::lower::{Address, Bits, Constant, Operator, Part, low_bits};
 
-use super::claim::copied_from;
+use super::claim::{demands, original};
 use super::terms::{Kind, Level, NO_ORIGIN, Term, Terms};
 
 /// How many operations over the PHIs of a join may be taken through it.
 const MOST_PARTS: usize = 24;
-/// How many times the PHIs are searched for those that are redundant. Each search clears one level of nested loops.
-const PHI_SEARCHES: usize = 8;
+/// How many PHIs are searched for the one value that they pass around.
+const LARGEST_WEB: usize = 1024;
+/// How many terms above a PHI are tried as that value.
+const NEAREST_SOURCES: usize = 8;
 /// How deep one rewrite may lead to another.
 const REWRITE_DEPTH: u32 = 16;
 
@@ -23,8 +26,8 @@ pub type Parts = SmallVec<[Term; MOST_PARTS]>;
 #[derive(Default)]
 pub struct Normalizer {
     normal: Vec<PackedOption<Term>>,
-    /// For a redundant PHI, the term that it stands for. It is filled when first needed.
-    sources: Vec<Term>,
+    web: FxHashSet<Term>,
+    frontier: Vec<Term>,
     operations: FxHashMap<(Operator, u8, [Term; 3]), Term>,
     constants: FxHashMap<Bits, Term>,
     stack: Vec<Term>,
@@ -36,7 +39,7 @@ impl Normalizer {
     /// Without `rewrites`, only terms that are built alike become one.
     pub fn reset(&mut self, rewrites: bool) {
         self.normal.clear();
-        self.sources.clear();
+        
         self.operations.clear();
         self.constants.clear();
         self.rewrites = rewrites;
@@ -64,9 +67,12 @@ impl Normalizer {
             }
             let data = terms[term];
             let needs = match data.kind {
-                Kind::Compute(..) => data.args,
+                Kind::Compute(operator, width) => {
+                    let read = bits_read(operator, width);
+                    [0, 1, 2].map(|at| self.source(terms, data.args[at], read[at]))
+                }
                 Kind::Equated(_) => [data.args[0]; 3],
-                Kind::Phi => match self.source(terms, term) {
+                Kind::Phi => match self.source(terms, term, u64::MAX) {
                     source if source == term => [Term::ZERO; 3],
                     source => [source; 3],
                 },
@@ -79,7 +85,7 @@ impl Normalizer {
             };
             let normal = match data.kind {
                 Kind::Compute(operator, width) => self.make(terms, operator, width, [a, b, c]),
-                Kind::Phi if self.source(terms, term) != term => a,
+                Kind::Phi if self.source(terms, term, u64::MAX) != term => a,
                 Kind::Equated(_) => a,
                 Kind::Constant => self.constant(terms, data.sample),
                 _ => match terms.symbol(term) {
@@ -92,42 +98,44 @@ impl Normalizer {
         self.known(root).expect("the loop ends with the root")
     }
 
-    fn source(&mut self, terms: &Terms, phi: Term) -> Term {
-        if self.sources.is_empty() {
-            self.find_sources(terms);
-        }
-        self.resolve(phi)
-    }
-
-    fn resolve(&mut self, term: Term) -> Term {
+    /// The one term that a PHI gets the bits of `mask` from, through any other PHIs and copies. Otherwise the term itself.
+    pub fn source(&mut self, terms: &Terms, term: Term, mask: u64) -> Term {
         let mut term = term;
-        while self.sources[term.index()] != term {
-            let next = self.sources[term.index()];
-            self.sources[term.index()] = self.sources[next.index()];
-            term = next;
+        while terms[term].kind == Kind::Phi {
+            // The source may itself be a PHI. It lies on the way by which the join was first entered.
+            let first_ways = std::iter::successors(Some(term), |&phi| {
+                let earliest = terms.children(phi).iter().min().filter(|_| terms[phi].kind == Kind::Phi)?;
+                Some(original(terms, *earliest, mask))
+            });
+            let Some(source) = first_ways.skip(1).take(NEAREST_SOURCES).find(|&source| self.is_only_source(terms, term, source, mask)) else { break };
+            term = source;
         }
         term
     }
 
-    fn find_sources(&mut self, terms: &Terms) {
-        self.sources.extend(terms.all());
-        for _ in 0..PHI_SEARCHES {
-            let mut has_found = false;
-            for phi in terms.all().filter(|&term| matches!(terms[term].kind, Kind::Phi)) {
-                if self.sources[phi.index()] != phi {
+    fn is_only_source(&mut self, terms: &Terms, term: Term, source: Term, mask: u64) -> bool {
+        self.web.clear();
+        self.web.insert(term);
+        refill(&mut self.frontier, 1, term);
+        while let Some(phi) = self.frontier.pop() {
+            for child in terms.children(phi).iter().map(|&child| original(terms, child, mask)) {
+                if child == source || terms.int(source).is_some_and(|value| terms.int(child) == Some(value)) {
                     continue;
+                } else if terms[child].kind != Kind::Phi || self.web.len() > LARGEST_WEB {
+                    return false;
                 }
-                let mut others =
-                    terms.children(phi).iter().map(|&child| self.resolve(child)).filter(|&child| child != phi);
-                if let Some(only) = others.next().filter(|&first| others.all(|other| other == first)) {
-                    self.sources[phi.index()] = only;
-                    has_found = true;
-                }
-            }
-            if !has_found {
-                break;
+                self.frontier.extend(self.web.insert(child).then_some(child));
             }
         }
+        true
+    }
+
+    /// For a right shift, the same shift of the part of a spill slot that the bits of `mask` come from.
+    pub fn extracted(&mut self, terms: &mut Terms, term: Term, mask: u64) -> Option<Term> {
+        let (kind, args) = (terms[term].kind, terms[term].args);
+        let Kind::Compute(Operator::ShiftRight, width) = kind else { return None };
+        let part = original(terms, args[0], demands(terms, Operator::ShiftRight, width, args, mask)[0]);
+        (part != args[0]).then(|| self.make(terms, Operator::ShiftRight, width, [part, args[1], Term::ZERO]))
     }
 
     fn constant(&mut self, terms: &mut Terms, bits: Bits) -> Term {
@@ -190,16 +198,10 @@ impl Normalizer {
 
     /// Drops from the arguments what the operation does not read, and puts those that commute in order.
     fn trim(&mut self, terms: &mut Terms, operator: Operator, width: u8, args: &mut [Term; 3]) {
-        let all = low_bits(width);
-        let read = match operator {
-            Operator::Narrow => [u64::MAX, 0, 0],
-            Operator::Condition => [15, 0xffff, 0],
-            Operator::Merge => [all; 3],
-            _ => [all, all, 1],
-        };
-        for (arg, mask) in args.iter_mut().zip(read).take(operator.arity()) {
-            while let Some(source) = copied_from(terms, *arg, mask) {
-                *arg = source;
+        for (arg, mask) in args.iter_mut().zip(bits_read(operator, width)).take(operator.arity()) {
+            *arg = original(terms, *arg, mask);
+            while let Some(part) = self.extracted(terms, *arg, mask) {
+                *arg = original(terms, part, mask);
             }
             if matches!(terms[*arg].kind, Kind::Constant) {
                 let bits = terms[*arg].sample.masked(mask);
@@ -323,5 +325,16 @@ impl Normalizer {
             images.push(new);
         }
         roots.map(|root| image(&images, root))
+    }
+}
+
+/// The bits of each argument that an operation looks at.
+fn bits_read(operator: Operator, width: u8) -> [u64; 3] {
+    let all = low_bits(width);
+    match operator {
+        Operator::Narrow => [u64::MAX, 0, 0],
+        Operator::Condition => [15, 0xffff, 0],
+        Operator::Merge => [all; 3],
+        _ => [all, all, 1],
     }
 }

@@ -3,7 +3,7 @@
 use spillcheck_mir::lower::{EventId, Operator, low_bits};
 use spillcheck_mir::{InstFlags, Traits};
 
-use super::claim::{Claim, copied_from, demands, pair_ports, rounded};
+use super::claim::{Claim,  demands, pair_ports, rounded};
 use super::memory::Memory;
 use super::motion::Walks;
 use super::normalize::Normalizer;
@@ -160,13 +160,16 @@ impl Rules<'_> {
             }
             Way::Extract => {
                 let [before, after] =
-                    [claim.before, claim.after].map(|term| self.extracted(term, claim.mask).unwrap_or(term));
+                    [claim.before, claim.after].map(|term| self.normalizer.extracted(self.terms, term, claim.mask).unwrap_or(term));
                 premises.push(Claim { before, after, ..claim });
                 (premises[0] != claim).then_some(())
             }
             Way::Join => self.join(claim, premises),
             Way::Normalize => {
-                let [before, after] = [claim.before, claim.after].map(|term| self.normalizer.normal(self.terms, term));
+                let [before, after] = [claim.before, claim.after].map(|term| {
+                    let source = self.normalizer.source(self.terms, term, claim.mask);
+                    self.normalizer.normal(self.terms, source)
+                });
                 premises.push(Claim { before, after, ..claim });
                 (premises[0] != claim).then_some(())
             }
@@ -196,14 +199,6 @@ impl Rules<'_> {
     fn grows_round_a_loop(&self, claim: Claim, premises: &[Claim]) -> bool {
         self.plain_sides(claim).contains(&false)
             && premises.iter().any(|&premise| self.level(premise) >= self.level(claim))
-    }
-
-    fn extracted(&mut self, term: Term, mask: u64) -> Option<Term> {
-        let (kind, [source, count, _]) = (self.terms[term].kind, self.terms[term].args);
-        let Kind::Compute(Operator::ShiftRight, width) = kind else { return None };
-        let wanted = demands(self.terms, Operator::ShiftRight, width, self.terms[term].args, mask)[0];
-        let part = std::iter::successors(Some(source), |&part| copied_from(self.terms, part, wanted)).skip(1).last()?;
-        Some(self.normalizer.make(self.terms, Operator::ShiftRight, width, [part, count, Term::ZERO]))
     }
 
     pub fn is_computed(&self, claim: Claim) -> bool {

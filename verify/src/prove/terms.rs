@@ -109,10 +109,6 @@ impl Terms {
         self.data.len()
     }
 
-    pub fn all(&self) -> impl Iterator<Item = Term> + use<> {
-        (0..self.data.len()).map(Term::new)
-    }
-
     #[inline]
     pub fn children(&self, term: Term) -> &[Term] {
         let data = &self.data[term];

@@ -92,6 +92,7 @@ const REWRITES: &[[&str; 2]] = &[
     ["Mul32 AnyExtend32 x y", "Mul32 y x"],
     ["Move32 Merge64 x y 4294967295", "Move32 x"],
     ["Move16 Merge64 x y 4294901760", "Move16 y"],
+    ["Move8 ShiftRight64 Merge64 ShiftLeft64 x 8 y 65280 8", "Move8 x"],
     ["Xor8 x 257", "Xor8 1 x"],
     ["SignExtend32 SignExtend16 x", "SignExtend16 x"],
     ["SignExtend32 Move16 x", "Move16 x"],
