@@ -243,7 +243,10 @@ impl Rules<'_> {
         {
             (base, offset) = (self.terms[base].args[0], offset.wrapping_add(step));
         }
-        Some(Offset { base: original(self.terms, base, low_bits(pointer_bits)), offset: sign_extend(offset, pointer_bits) })
+        Some(Offset {
+            base: original(self.terms, base, low_bits(pointer_bits)),
+            offset: sign_extend(offset, pointer_bits),
+        })
     }
 
     /// The stack object that holds all of an access.

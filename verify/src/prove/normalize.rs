@@ -39,7 +39,7 @@ impl Normalizer {
     /// Without `rewrites`, only terms that are built alike become one.
     pub fn reset(&mut self, rewrites: bool) {
         self.normal.clear();
-        
+
         self.operations.clear();
         self.constants.clear();
         self.rewrites = rewrites;
@@ -107,7 +107,11 @@ impl Normalizer {
                 let earliest = terms.children(phi).iter().min().filter(|_| terms[phi].kind == Kind::Phi)?;
                 Some(original(terms, *earliest, mask))
             });
-            let Some(source) = first_ways.skip(1).take(NEAREST_SOURCES).find(|&source| self.is_only_source(terms, term, source, mask)) else { break };
+            let Some(source) =
+                first_ways.skip(1).take(NEAREST_SOURCES).find(|&source| self.is_only_source(terms, term, source, mask))
+            else {
+                break;
+            };
             term = source;
         }
         term

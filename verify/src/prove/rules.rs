@@ -3,7 +3,7 @@
 use spillcheck_mir::lower::{EventId, Operator, low_bits};
 use spillcheck_mir::{InstFlags, Traits};
 
-use super::claim::{Claim,  demands, pair_ports, rounded};
+use super::claim::{Claim, demands, pair_ports, rounded};
 use super::memory::Memory;
 use super::motion::Walks;
 use super::normalize::Normalizer;
@@ -159,8 +159,8 @@ impl Rules<'_> {
                 Some(())
             }
             Way::Extract => {
-                let [before, after] =
-                    [claim.before, claim.after].map(|term| self.normalizer.extracted(self.terms, term, claim.mask).unwrap_or(term));
+                let [before, after] = [claim.before, claim.after]
+                    .map(|term| self.normalizer.extracted(self.terms, term, claim.mask).unwrap_or(term));
                 premises.push(Claim { before, after, ..claim });
                 (premises[0] != claim).then_some(())
             }

@@ -1,5 +1,6 @@
 //! Holds the rewrites, the known zeros and the demanded bits to the meaning of the operators.
 
+use cranelift_entity::EntityRef;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use spillcheck_mir::Name;
@@ -9,7 +10,7 @@ use spillcheck_mir::lower::{Address, Bits, Constant, Object, Part, Split};
 use super::algebra::query;
 use super::claim::{Claim, demands};
 use super::normalize::Normalizer;
-use super::terms::{Level, NO_ORIGIN, Term, Terms};
+use super::terms::{Kind, Level, NO_ORIGIN, Term, Terms};
 use crate::smt::tests::{OPERATORS, random_bits};
 use crate::smt::{Answer, Solver};
 
@@ -162,6 +163,19 @@ fn terms_that_differ_keep_different_normal_forms() {
     }
 }
 
+/// The value of every term, for random unknowns.
+fn evaluate(terms: &Terms, random: &mut SmallRng) -> Vec<Bits> {
+    let mut values: Vec<Bits> = Vec::new();
+    for data in (0..terms.len()).map(|index| &terms[Term::new(index)]) {
+        values.push(match data.kind {
+            Kind::Constant => data.sample,
+            Kind::Compute(operator, width) => operator.apply(width, data.args.map(|arg| values[arg.index()])),
+            _ => random_bits(random, 32),
+        });
+    }
+    values
+}
+
 fn random_operation(random: &mut SmallRng) -> (Operator, u8) {
     let rewritten = [Move, Narrow, SignExtend, Add, Add, Sub, And, Or, Xor, ShiftLeft, ShiftRight, Merge];
     let operators = if random.random_bool(0.7) { &rewritten[..] } else { &OPERATORS };
@@ -192,9 +206,11 @@ fn random_terms_keep_their_meaning_in_normal_form() {
         let normal = bench.normal(term);
         changed += usize::from(bench.terms.len() != count + 4);
         assert_eq!(bench.normal(normal), normal);
-        assert!(!bench.both_ways(term, normal).iter().any(|question| question.fails_a_trial(32)), "round {round}");
-        let zeros = query(&bench.terms, Claim::new(Term::ZERO, term, bench.terms[term].zeros), &[]);
-        assert!(!zeros.fails_a_trial(32), "round {round}");
+        for _ in 0..16 {
+            let values = evaluate(&bench.terms, &mut random);
+            assert_eq!(values[term.index()], values[normal.index()], "round {round}");
+            assert_eq!(values[term.index()].masked(bench.terms[term].zeros), Bits::known(0), "round {round}");
+        }
     }
     assert!(changed > 10_000, "{changed}");
 }
