@@ -82,7 +82,7 @@ impl Joiner {
                     (Some(function[def].class), Some(function[source].class));
             }
         }
-        self.candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
+        self.candidates.sort_unstable_by_key(|&(frequency, point)| (!frequency.to_bits(), point));
         let involved = self.liveness.vregs.len();
         // A register comes after those that its final def copies.
         for at in 0..involved {

@@ -16,13 +16,16 @@ use super::{Allocation, MEMORY_COST};
 use crate::liveness::UseFlags;
 use crate::numbering::{NodeKind, Point};
 
+/// Stack slots, each with the point from which it is free.
+type SlotPool = BinaryHeap<Reverse<(Point, Slot)>>;
+
 #[derive(Default)]
 pub(super) struct Buffers {
     /// By virtual register: its stack slot, and its first use that has not been rewritten.
     slots: Vec<Option<Slot>>,
     next_uses: Vec<u32>,
-    /// The slots by size, each with the point from which it is free.
-    shared_slots: Vec<(u32, BinaryHeap<Reverse<(Point, Slot)>>)>,
+    /// By size.
+    shared_slots: Vec<(u32, SlotPool)>,
     /// The instructions for edges, each with its node.
     edge_code: Vec<(usize, Inst)>,
     /// By node, the block that it begins.
@@ -252,7 +255,7 @@ impl Allocation<'_> {
             };
             let (unit, is_last) = locate(self, vreg);
             let whole = self.class(vreg).register(unit);
-            let mut flags = operand.flags - (RegFlags::KILLED | RegFlags::DEAD) | RegFlags::RENAMABLE;
+            let mut flags = (operand.flags - (RegFlags::KILLED | RegFlags::DEAD)) | RegFlags::RENAMABLE;
             if is_last && (operand.is_def() || operand.reads()) {
                 flags |= if operand.is_def() { RegFlags::DEAD } else { RegFlags::KILLED };
             }
