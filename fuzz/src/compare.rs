@@ -3,7 +3,7 @@
 use cranelift_entity::SecondaryMap;
 use spillcheck_mir::{Block, Function, Inst, Operand, Reg, SlotKind, VReg};
 
-/// Whether the code is the same but for the numbers of registers and blocks, and for marks.
+/// Whether the code is the same but for the numbers of registers and blocks, and for `killed` and `dead`.
 pub(crate) fn is_same_code(a: &Function, b: &Function) -> bool {
     let sizes_agree = |(&x, &y): (&Block, &Block)| a[x].insts.len() == b[y].insts.len();
     if a.layout.len() != b.layout.len() || !a.layout.iter().zip(&b.layout).all(sizes_agree) {
@@ -14,7 +14,9 @@ pub(crate) fn is_same_code(a: &Function, b: &Function) -> bool {
     let mut registers = SecondaryMap::<VReg, Option<VReg>>::new();
     let mut is_same_operand = |x: &Operand, y: &Operand| match (*x, *y) {
         (Operand::Reg(x), Operand::Reg(y)) => match (x.reg, y.reg) {
-            (Reg::Virt(from), Reg::Virt(to)) => x.sub == y.sub && *registers[from].get_or_insert(to) == to,
+            (Reg::Virt(from), Reg::Virt(to)) => {
+                (x.sub, x.reads()) == (y.sub, y.reads()) && *registers[from].get_or_insert(to) == to
+            }
             _ => x.reg == y.reg,
         },
         (Operand::Block(x), Operand::Block(y)) => blocks[x] == Some(y),

@@ -4,6 +4,7 @@ use spillcheck_alloc_core::{Options, Pass, PassError, Pipeline, PressureCost, St
 use spillcheck_mir::{Form, Function};
 
 use super::{Failure, StartError, Subject};
+use crate::Settings;
 use crate::generate::Choices;
 use crate::inject::Fault;
 
@@ -94,6 +95,10 @@ impl Subject for Builtin {
 
     fn forms(&self) -> &[Form] {
         &self.forms
+    }
+
+    fn adjust(&self, settings: &mut Settings) {
+        settings.unspillable = !self.passes.contains(&Pass::Regalloc);
     }
 
     fn stats(&self) -> Option<&Stats> {
