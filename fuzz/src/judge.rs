@@ -32,7 +32,7 @@ pub struct Problem {
     pub cause: String,
     pub message: String,
     /// An input that shows a miscompile.
-    pub witness: Option<Input>,
+    pub witness: Option<Box<Input>>,
 }
 
 impl Problem {
@@ -201,7 +201,7 @@ fn cause_of_difference(reason: Reason) -> &'static str {
 /// Its cause is left open.
 fn miscompile(outcomes: &Outcomes, input: &Input, function: &Function) -> Problem {
     let message = format!("before {}\nafter  {}\non {}", outcomes.before, outcomes.after, input.show(function.target));
-    Problem { witness: Some(input.clone()), ..Problem::new(Kind::Miscompile, "", message) }
+    Problem { witness: Some(input.clone().into()), ..Problem::new(Kind::Miscompile, "", message) }
 }
 
 fn broken_promise(proof: &Proof, after: &Function) -> Option<Problem> {

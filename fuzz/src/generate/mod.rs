@@ -92,7 +92,6 @@ pub struct Generator {
     shapes: Shapes,
 }
 
-#[expect(clippy::wrong_self_convention, reason = "the names say what the function is made from")]
 impl Generator {
     pub fn new(target: &'static Target) -> Self {
         Self::without(target, &[])

@@ -129,8 +129,8 @@ pub fn merge(function: &mut Function, blocks: impl Iterator<Item = Block>) {
             function[from].successors = function[block].successors.clone();
         } else if let Some(next) = only_successor(function, block).filter(|next| is_empty && is_new_edge(next)) {
             function[from].successors.iter_mut().filter(|edge| edge.block == block).for_each(|edge| edge.block = next);
-            for inst in function[from].insts[function.first_terminator(from)..].to_vec() {
-                function.replace_block_operand(inst, block, next);
+            for index in function.first_terminator(from)..function[from].insts.len() {
+                function.replace_block_operand(function[from].insts[index], block, next);
             }
         } else {
             continue;

@@ -52,7 +52,7 @@ impl Screen {
             return problem.kind == Kind::Unproved && problem.cause == "unsupported";
         }
         let (before, after) = (Lowered { function: before, program: old }, Lowered { function: after, program: new });
-        let Some(witness) = &mut problem.witness else {
+        let Some(witness) = problem.witness.as_deref_mut() else {
             return match self.prover.prove(before, after) {
                 Ok(proof) => problem.kind == Kind::Promise && !proof.promises.is_empty(),
                 Err(gap) => problem.kind == Kind::Unproved && gap.reason.to_string() == problem.cause,

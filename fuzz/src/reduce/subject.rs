@@ -251,7 +251,7 @@ impl Oracle for SubjectOracle<'_> {
     }
 
     fn witness(&self) -> Option<Input> {
-        self.problem.witness.clone()
+        self.problem.witness.as_deref().cloned()
     }
 
     fn should_stop(&self) -> bool {

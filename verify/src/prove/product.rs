@@ -38,9 +38,12 @@ pub struct Product {
     /// The jump tables that an indirect jump must not go through, since an entry has no counterpart in *after*.
     pub foreign_tables: FxHashSet<(NodeId, u32)>,
     ids: FxHashMap<[RunId; 2], NodeId>,
-    /// For a block of *before* that has an address: the table that holds it, and what stands there in *after*.
-    counterparts: FxHashMap<Block, Vec<(Option<u32>, Option<Block>)>>,
+    /// For each block of *before* that has an address.
+    counterparts: FxHashMap<Block, Vec<Counterpart>>,
 }
+
+/// The jump table that holds a block's address, and what stands there in *after*.
+type Counterpart = (Option<u32>, Option<Block>);
 
 impl Product {
     pub fn compute(&mut self, sides: Sides, may_invert: bool) -> Result<(), Box<Gap>> {

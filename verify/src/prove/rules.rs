@@ -388,7 +388,7 @@ impl Rules<'_> {
         }
         let before = origin(BEFORE, claim.before)?;
         let old = &self.sides[BEFORE].function[before];
-        let flags = new.flags & promising - old.flags;
+        let flags = new.flags & (promising - old.flags);
         (old.opcode == new.opcode && !flags.is_empty()).then_some(Promise { flags, before, after })
     }
 }

@@ -63,7 +63,7 @@ impl Level {
 
     /// The rank of the node, if this is the level of its PHIs.
     pub fn join(self) -> Option<usize> {
-        (self.0 != 0 && self.0 % 2 == 0).then_some(self.0 as usize / 2)
+        (self.0 != 0 && self.0.is_multiple_of(2)).then_some(self.0 as usize / 2)
     }
 }
 
