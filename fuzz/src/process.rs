@@ -4,13 +4,14 @@
 //! which the kernel does for us however we end, even by `SIGKILL`.
 
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Mutex, PoisonError};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
-use std::{fmt, thread};
 
 /// What a child prints beyond this is dropped.
 const OUTPUT_LIMIT: u64 = 1 << 31;
@@ -21,8 +22,8 @@ const DRAIN_TIME: Duration = Duration::from_secs(5);
 /// The script is constant, and all that it reads is a number.
 const GUARD_SCRIPT: &str = r#"read group || exit; read _; kill -9 "-$group""#;
 
-/// The guards of the running children, by the child's id.
-static GUARDS: Mutex<Vec<(u32, Guard)>> = Mutex::new(Vec::new());
+/// The guards of the running children, by the thread that waits for the child.
+static GUARDS: Mutex<Vec<(ThreadId, Guard)>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -60,12 +61,12 @@ pub fn run(command: &mut Command, stdin: &[u8], timeout: Duration) -> io::Result
     let input = if stdin.is_empty() { Stdio::null() } else { file_holding(stdin)?.into() };
     let mut guard = Guard::start()?;
     let mut child = command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
-    let id = child.id();
-    if let Err(error) = guard.watch(id) {
+    if let Err(error) = guard.watch(child.id()) {
         child.kill()?;
         child.wait()?;
         return Err(error);
     }
+    let id = thread::current().id();
     guards().push((id, guard));
 
     let (stdout, stderr) = (drain(child.stdout.take()), drain(child.stderr.take()));
@@ -90,7 +91,12 @@ pub fn kill_all() {
     guards().clear();
 }
 
-fn guards() -> std::sync::MutexGuard<'static, Vec<(u32, Guard)>> {
+/// The same for the child of one thread, so that a campaign that stops leaves others in this process alone.
+pub(crate) fn kill_child_of(thread: ThreadId) {
+    guards().retain(|entry| entry.0 != thread);
+}
+
+fn guards() -> std::sync::MutexGuard<'static, Vec<(ThreadId, Guard)>> {
     GUARDS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

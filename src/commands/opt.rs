@@ -14,6 +14,10 @@ use crate::{Status, input, output};
 
 /// Run the built-in passes on a MIR file
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  spillcheck opt in.mir --passes regalloc -o out.mir --stats
+  spillcheck opt ssa.mir --passes licm,cse,sink,coalesce,sched,regalloc -o out.mir")]
 pub struct Args {
     /// MIR in a form that the first pass takes; `-` is standard input
     #[arg(value_name = "FILE.mir")]

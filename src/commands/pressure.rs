@@ -16,6 +16,10 @@ use crate::{Status, input, output};
 
 /// Show the register pressure of each block against the number of registers
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  spillcheck pressure f.mir
+  spillcheck pressure f.mir --function decode --html pressure.html")]
 pub struct Args {
     /// MIR in any form; `-` is standard input
     #[arg(value_name = "FILE.mir")]

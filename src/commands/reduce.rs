@@ -27,6 +27,10 @@ const TEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Shrink a reproducer to a few instructions that fail in the same way and stay well defined
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  spillcheck reduce big.mir --llc build/bin/llc --passes sink -o small.mir
+  spillcheck reduce big.mir --test ./still-fails -o small.mir")]
 pub struct Args {
     /// MIR in any form, with one function or many. It is never overwritten
     #[arg(value_name = "FILE.mir")]

@@ -17,6 +17,10 @@ use crate::{Status, output};
 
 /// Recheck a finding, or every case below a folder, against what it expects
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  spillcheck replay corpus
+  spillcheck replay findings --run-tools")]
 pub struct Args {
     /// A finding's folder, or one with such folders anywhere below it
     #[arg(value_name = "DIR")]

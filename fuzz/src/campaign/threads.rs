@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
-use std::thread;
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use super::ledger::Ledger;
@@ -30,6 +30,7 @@ type Task = (u64, Vec<u64>);
 type Done = (u64, Result<Outcome, CampaignError>);
 
 struct Thread {
+    id: ThreadId,
     tasks: Sender<Task>,
     /// The chunks that it has been given and has not finished.
     owed: Vec<u64>,
@@ -55,8 +56,8 @@ impl Thread {
                 }
             }
         };
-        thread::Builder::new().spawn(work).map_err(CampaignError::Thread)?;
-        Ok(Thread { tasks, owed: Vec::new(), current, seen: (IDLE, Instant::now()) })
+        let id = thread::Builder::new().spawn(work).map_err(CampaignError::Thread)?.thread().id();
+        Ok(Thread { id, tasks, owed: Vec::new(), current, seen: (IDLE, Instant::now()) })
     }
 
     fn give(&mut self, chunk: u64, hung: &[u64]) {
@@ -79,22 +80,24 @@ pub(super) fn run(
     plan: &Arc<Plan>,
     mut watch: impl FnMut(&Report) -> ControlFlow<()>,
 ) -> Result<Report, CampaignError> {
-    supervise(plan, &mut watch).inspect_err(|_| stop(plan))
+    let mut threads = Vec::new();
+    supervise(plan, &mut threads, &mut watch).inspect_err(|_| stop(plan, &threads))
 }
 
-fn stop(plan: &Plan) {
+fn stop(plan: &Plan, threads: &[Thread]) {
     plan.stop.store(true, Ordering::Relaxed);
-    if plan.batch_size > 1 {
-        process::kill_all();
-    }
+    threads.iter().for_each(|thread| process::kill_child_of(thread.id));
 }
 
-fn supervise(plan: &Arc<Plan>, watch: &mut impl FnMut(&Report) -> ControlFlow<()>) -> Result<Report, CampaignError> {
+fn supervise(
+    plan: &Arc<Plan>,
+    threads: &mut Vec<Thread>,
+    watch: &mut impl FnMut(&Report) -> ControlFlow<()>,
+) -> Result<Report, CampaignError> {
     let (campaign, started) = (&plan.campaign, Instant::now());
     let (timeout, is_in_process) = (campaign.subject.timeout(), plan.batch_size == 1);
     let (results, finished) = mpsc::channel();
-    let mut threads =
-        (0..campaign.jobs.max(1)).map(|_| Thread::start(plan, &results)).collect::<Result<Vec<_>, _>>()?;
+    *threads = (0..campaign.jobs.max(1)).map(|_| Thread::start(plan, &results)).collect::<Result<Vec<_>, _>>()?;
     let mut ledger = Ledger::new(campaign);
     let (mut waiting, mut hung) = (BTreeMap::new(), Vec::new());
     let (mut given, mut recorded) = (0, 0);
@@ -103,7 +106,7 @@ fn supervise(plan: &Arc<Plan>, watch: &mut impl FnMut(&Report) -> ControlFlow<()
         ledger.report.interrupted |= watch(&ledger.report).is_break();
         // A batch that is under way gets long enough to show that it hangs.
         if ledger.report.interrupted || overtime.is_some_and(|overtime| overtime > 3 * timeout) {
-            stop(plan);
+            stop(plan, threads);
         }
         let has_room = waiting.len() < MOST_WAITING * threads.len();
         let is_open = overtime.is_none() && !plan.is_stopped() && has_room && hung.len() < MOST_HANGS;

@@ -69,20 +69,20 @@ pub struct Reduction {
 /// use spillcheck_fuzz::{Generator, Settings};
 /// use spillcheck_mir::{Module, Target, Traits};
 ///
-/// struct HasStore;
+/// struct HasLoad;
 ///
-/// impl Oracle for HasStore {
+/// impl Oracle for HasLoad {
 ///     type Error = Infallible;
 ///
 ///     fn first_failing(&mut self, candidates: &[Module]) -> Result<Option<usize>, Self::Error> {
 ///         let functions = candidates.iter().map(|module| &module.functions[0]);
-///         Ok(functions.map(|f| f.code().any(|inst| f.has(inst, Traits::STORE))).position(|fails| fails))
+///         Ok(functions.map(|f| f.code().any(|inst| f.has(inst, Traits::LOAD))).position(|fails| fails))
 ///     }
 /// }
 ///
 /// let target = Target::named("mips")?;
 /// let function = Generator::new(target).from_seed(1, &Settings { size: 200..=200, ..Default::default() });
-/// let reduced = reduce(Module::new(target, vec![function]), &mut HasStore, |_, _| Ok::<_, Infallible>(()))?;
+/// let reduced = reduce(Module::new(target, vec![function]), &mut HasLoad, |_, _| Ok::<_, Infallible>(()))?;
 /// assert!(reduced.module.functions[0].inst_count() <= 4);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
