@@ -119,19 +119,9 @@ impl<W: Watcher> Executor<'_, W> {
     fn straight_line(&mut self, ops: &[Op], at: &mut usize) -> Result<EdgeId, Ending> {
         loop {
             match ops[*at] {
-                Op::Compute { operator, width, dst, args } => {
-                    let values = &mut self.cells.values[..];
-                    let args = [values[args[0].index()], values[args[1].index()], values[args[2].index()]];
-                    let mut result = operator.apply(width, args);
-                    if W::IS_ACTIVE
-                        && self.is_strict
-                        && self.side == Side::Before
-                        && facts::breaks_its_flags(self.code, *at, args)
-                    {
-                        result = Bits::UNDEFINED;
-                    }
-                    values[dst.index()] = result;
-                    self.watcher.step(Step { op: *at, result, args });
+                Op::Compute { .. } => {
+                    *at = self.compute_from(ops, *at);
+                    continue;
                 }
                 Op::Load { bytes, ordered, dst, base, offset } => {
                     let result = self.load(*at, bytes, ordered, [base, offset])?;
@@ -165,6 +155,27 @@ impl<W: Watcher> Executor<'_, W> {
             }
             *at += 1;
         }
+    }
+
+    /// Runs up to the next operation that does more than compute. This loop keeps all that it needs in registers.
+    #[inline(never)]
+    fn compute_from(&mut self, ops: &[Op], mut at: usize) -> usize {
+        let values = &mut self.cells.values[..];
+        while let Op::Compute { operator, width, dst, ref args } = ops[at] {
+            let args = [values[args[0].index()], values[args[1].index()], values[args[2].index()]];
+            let mut result = operator.apply(width, args);
+            if W::IS_ACTIVE
+                && self.is_strict
+                && self.side == Side::Before
+                && facts::breaks_its_flags(self.code, at, args)
+            {
+                result = Bits::UNDEFINED;
+            }
+            values[dst.index()] = result;
+            self.watcher.step(Step { op: at, result, args });
+            at += 1;
+        }
+        at
     }
 
     #[inline]

@@ -1,7 +1,8 @@
 //! Makes room for a homeless value: at each of its uses, and throughout the loops that use it.
 //!
 //! Room is a hole in the interval of another value, between two of that one's uses. The victim keeps the rest and is
-//! split later. Since it keeps a register at every use, that never needs another hole, and so allocation ends.
+//! split later. Since it keeps a register at every use, that never needs another hole, and so allocation ends. Only a
+//! hole through a whole loop may take uses with it, and each value makes those just once.
 
 use std::ops::Range;
 
@@ -19,6 +20,8 @@ use crate::numbering::Point;
 const FAR: f32 = 1e6;
 /// A hole reaches at most this many points to each side, which bounds the time that it takes to make.
 const WIDEST_HOLE: Point = 4096;
+/// A value gives up its register in a loop only to one that it costs at most this share of.
+const LOOP_MARGIN: f32 = 0.5;
 
 impl Allocation<'_> {
     pub(super) fn reserve_uses(&mut self, vreg: VReg) -> Result<(), PassError> {
@@ -144,7 +147,8 @@ impl Allocation<'_> {
         }
     }
 
-    /// In each loop that reads a value and has no register for it, takes one from a value that the loop never uses.
+    /// In each loop that reads a value and has no register for it, takes one from a value that the loop needs far
+    /// less. Spill weights cannot tell: they make a long value light, however hot some of its uses are.
     pub(super) fn clear_loops(&mut self, vreg: VReg) {
         let mut done = 0..0;
         for index in self.state.liveness.use_indices(vreg) {
@@ -158,13 +162,13 @@ impl Allocation<'_> {
                 .parent(id)
                 .map_or(1.0, |outer| self.numbering.frequency(self.numbering.loops.header(outer)));
             if points != done && node.frequency * self.state.values[vreg].reload_cost() > 2.0 * MEMORY_COST * entry {
-                self.clear_loop(vreg, id);
+                self.clear_loop(vreg, id, entry);
                 done = points;
             }
         }
     }
 
-    fn clear_loop(&mut self, vreg: VReg, id: Loop) -> Option<()> {
+    fn clear_loop(&mut self, vreg: VReg, id: Loop, entry: f32) -> Option<()> {
         let points = self.numbering.loop_points(id);
         self.state.eviction_budget = self.state.eviction_budget.checked_sub(points.len() / 8)?;
         let (class, bank, segments) = (self.class(vreg), self.bank(vreg), self.state.liveness.segments(vreg));
@@ -179,16 +183,26 @@ impl Allocation<'_> {
         if !class.is_simple || class.avoiding(busy | unusable) != 0 {
             return None;
         }
-        let idle = each_unit(class.avoiding(fixed | unusable)).filter_map(|unit| {
+        let most = LOOP_MARGIN * self.cost_within(vreg, points.clone(), f32::INFINITY)?;
+        let cheaper = each_unit(class.avoiding(fixed | unusable)).filter_map(|unit| {
             let victim =
                 bank.holder(unit, points.start).filter(|&victim| bank.holder(unit, points.end - 1) == Some(victim))?;
-            let is_idle =
-                self.state.values[victim].weight.is_finite() && self.uses_around(victim, points.clone()).is_some();
-            is_idle.then(|| (self.cost_of_hole(victim).to_bits(), unit, victim))
+            let loss = self.cost_within(victim, points.clone(), most)? + entry * self.cost_of_hole(victim);
+            self.state.values[victim].weight.is_finite().then_some((loss.to_bits(), unit, victim))
         });
-        let (_, unit, victim) = idle.min()?;
+        let (_, unit, victim) = cheaper.min()?;
         self.bank_mut(vreg).vacate(victim, 1 << unit, points.start, points.end);
         self.make_homeless(victim);
         Some(())
+    }
+
+    /// What it costs to have a value in a register only at its uses within a range, unless that is more than `most`.
+    fn cost_within(&self, vreg: VReg, range: Range<Point>, most: f32) -> Option<f32> {
+        let (uses, reload) = (self.state.liveness.uses(vreg), self.state.values[vreg].reload_cost());
+        let later = uses[uses.partition_point(|found| found.point < range.start)..].iter();
+        later.take_while(|found| found.point < range.end).try_fold(0.0, |cost, found| {
+            let each = f32::from(found.reads()) * reload + f32::from(found.writes()) * MEMORY_COST;
+            Some(cost + each * self.numbering.node_at(found.point).frequency).filter(|&cost| cost <= most)
+        })
     }
 }

@@ -47,6 +47,8 @@ pub(super) struct Builder<'a> {
     pub scope: Marks,
     /// While set, operands come from below these marks.
     pub ceiling: Option<Marks>,
+    /// The register of the latest `IMPLICIT_DEF` in a recipe.
+    pub undefined: Reg,
 }
 
 /// What the caller of a recipe supplies.
@@ -113,7 +115,12 @@ impl<'a> Builder<'a> {
         if let (false, Operand::Reg(def), Operand::Reg(read)) = (self.is_ssa(), operands[def], operands[tied])
             && (def.reg, def.sub) != (read.reg, read.sub)
         {
-            self.emit(Opcode::COPY, &[Operand::Reg(RegOperand { flags: RegFlags::DEF, ..def }), operands[tied]]);
+            let written = Operand::Reg(RegOperand { flags: RegFlags::DEF, ..def });
+            // `processimpdefs` leaves no copy of an undefined register, and LLVM's coalescer relies on that.
+            match read.reg == self.undefined {
+                true => self.emit(Opcode::IMPLICIT_DEF, &[written]),
+                false => self.emit(Opcode::COPY, &[written, operands[tied]]),
+            };
             operands[tied] = Operand::Reg(RegOperand { flags: RegFlags::empty(), ..def });
         }
     }
@@ -275,6 +282,9 @@ impl<'a> Builder<'a> {
             }
             if position + 1 == entry.recipe.steps.len() {
                 operands.extend_from_slice(ingredients.implicit);
+            }
+            if step.opcode == Opcode::IMPLICIT_DEF {
+                self.undefined = operands[0].reg()?.reg;
             }
             if step.opcode == Opcode::INSERT_SUBREG {
                 self.insert_part(operands[0], operands[1], operands[2], operands[3]);

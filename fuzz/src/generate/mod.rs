@@ -182,6 +182,7 @@ impl Generator {
             depth: 0,
             scope: Default::default(),
             ceiling: None,
+            undefined: spillcheck_mir::Reg::None,
         };
         builder.build(goal, least);
         if builder.mix.has_marks {

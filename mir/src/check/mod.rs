@@ -42,6 +42,7 @@ pub struct Checker {
     ssa: ssa::Ssa,
     operands: operands::Operands,
     physical: physical::Marks,
+    written: physical::Written,
     virtuals: virtuals::Flow,
     found: Vec<Violation>,
 }
@@ -56,7 +57,7 @@ impl Checker {
             Form::Coalesced => self.virtuals.check_defs(function, &self.cfg)?,
             Form::Allocated => {}
         }
-        physical::check_defs(function)
+        physical::check_defs(function, &mut self.written)
     }
 
     /// Every constraint that the function breaks. Writing to a reserved register counts, although a program that

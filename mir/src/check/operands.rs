@@ -139,6 +139,6 @@ fn takes_reserved(function: &Function, operand: &RegOperand, reserved: &CellSet)
     let Reg::Phys(reg) = operand.reg else { return false };
     let is_ordinary_write = || target[reg].is_zero || target.overlap(reg, target.conventions.stack_pointer);
     operand.flags.intersects(RegFlags::DEF | RegFlags::RENAMABLE)
-        && target[reg].cells.intersects(reserved)
+        && target[reg].is_partly_in(reserved)
         && (operand.flags.contains(RegFlags::RENAMABLE) || !is_ordinary_write() && !function.has_prologue)
 }

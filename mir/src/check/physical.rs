@@ -6,44 +6,68 @@ use cranelift_entity::EntityRef;
 
 use super::{Violation, ViolationKind as Kind};
 use crate::cfg::{Cfg, refill};
-use crate::target::CellSet;
-use crate::{Block, Function, Inst, InstFlags, Opcode, Operand, PhysReg, Reg, RegFlags, Traits};
+use crate::target::{CellSet, RegData};
+use crate::{
+    Block, Cell, Function, Inst, InstFlags, Mask, Opcode, Operand, PhysReg, Reg, RegFlags, RegOperand, Traits,
+};
 
 /// Each block must define what it reads, or list it as live-in.
-pub(super) fn check_defs(function: &Function) -> Result<(), Violation> {
+pub(super) fn check_defs(function: &Function, written: &mut Written) -> Result<(), Violation> {
     // After the prologue, callee-saved registers are live without being listed.
     if !function.tracks_liveness || function.has_prologue {
         return Ok(());
     }
     let (target, reserved) = (function.target, function.reserved().avoided);
+    let mut first = None;
     for &block in &function.layout {
-        let mut defined = function[block].live_ins.iter().fold(reserved, |all, &reg| all.union(&target[reg].cells));
+        let mut defined = reserved;
+        function[block].live_ins.iter().flat_map(|&reg| target[reg].each_cell()).for_each(|cell| defined.insert(cell));
         for &inst in &function[block].insts {
-            let (mut written, mut mask) = (CellSet::default(), None);
-            for (index, operand) in function.operands(inst).iter().enumerate() {
-                match *operand {
-                    Operand::Mask(clobbers) => mask = Some(clobbers),
-                    Operand::Reg(operand) => match operand.reg {
-                        Reg::Phys(reg) if operand.is_def() => written = written.union(&target[reg].cells),
-                        Reg::Phys(reg)
-                            if operand.reads()
-                                && !target[reg].cells.intersects(&defined)
-                                && is_real_read(function, inst, reg) =>
-                        {
-                            return Err(Violation::at(Kind::Undefined, block, inst, index));
-                        }
-                        _ => {}
-                    },
-                    _ => {}
-                }
-            }
+            let mask = written.collect(function, inst, |index, reg, _| {
+                let is_undefined = !target[reg].is_partly_in(&defined) && is_real_read(function, inst, reg);
+                first = first.or(is_undefined.then(|| Violation::at(Kind::Undefined, block, inst, index)));
+            });
             if let Some(mask) = mask {
                 defined = defined.without(&target[mask].clobbered).union(&reserved);
             }
-            defined = defined.union(&written);
+            written.0.iter().for_each(|&(cell, _)| defined.insert(cell));
         }
     }
-    Ok(())
+    first.map_or(Ok(()), Err)
+}
+
+/// The cells that one instruction writes, each with whether its def is marked `dead`.
+#[derive(Default)]
+pub(super) struct Written(Vec<(Cell, bool)>);
+
+impl Written {
+    /// Passes each physical register that is read to `read`, with its operand's index, and returns the call mask.
+    #[inline]
+    fn collect(
+        &mut self,
+        function: &Function,
+        inst: Inst,
+        mut read: impl FnMut(usize, PhysReg, RegFlags),
+    ) -> Option<Mask> {
+        let mut mask = None;
+        self.0.clear();
+        for (index, operand) in function.operands(inst).iter().enumerate() {
+            match *operand {
+                Operand::Reg(operand @ RegOperand { reg: Reg::Phys(reg), flags, .. }) => {
+                    if operand.is_def() {
+                        for cell in function.target[reg].each_cell() {
+                            self.0.push((cell, flags.contains(RegFlags::DEAD)));
+                        }
+                    } else if operand.reads() {
+                        read(index, reg, flags);
+                    }
+                }
+                Operand::Mask(clobbers) => mask = Some(clobbers),
+                _ => {}
+            }
+        }
+        mask
+    }
 }
 
 /// An implicit use of a wider register answers for its parts, and a bundle's members run at once.
@@ -70,9 +94,10 @@ struct Gone {
 }
 
 impl Gone {
-    fn violation(&self, cells: &CellSet) -> Option<Kind> {
-        let kind = || if cells.intersects(&self.dead) { Kind::FalseDead } else { Kind::FalseKill };
-        cells.without(&self.all).is_empty().then(kind)
+    #[inline]
+    fn violation(&self, reg: &RegData) -> Option<Kind> {
+        let kind = || if reg.is_partly_in(&self.dead) { Kind::FalseDead } else { Kind::FalseKill };
+        reg.each_cell().all(|cell| self.all.contains(cell)).then(kind)
     }
 
     /// With what was gone at the start of a block added to what is gone at its end.
@@ -96,6 +121,8 @@ pub(super) struct Marks {
     blocks: Vec<Summary>,
     /// The first read in each block of each register that comes from before the block.
     exposed: Vec<(Block, Inst, usize, PhysReg)>,
+    written: Written,
+    killed: Vec<PhysReg>,
 }
 
 impl Marks {
@@ -120,7 +147,7 @@ impl Marks {
             }
         }
         for &(block, inst, index, reg) in &self.exposed {
-            let kind = self.blocks[block.index()].at_entry.violation(&function.target[reg].cells);
+            let kind = self.blocks[block.index()].at_entry.violation(&function.target[reg]);
             found.extend(
                 kind.filter(|_| is_real_read(function, inst, reg)).map(|kind| Violation::at(kind, block, inst, index)),
             );
@@ -133,42 +160,35 @@ impl Marks {
         let is_bundled =
             |at: usize| insts.get(at).is_some_and(|&inst| function[inst].flags.contains(InstFlags::BUNDLED));
         for (position, &inst) in insts.iter().enumerate() {
-            let [mut killed, mut dead, mut live, mut clobbered] = [CellSet::default(); 4];
-            let mut has_effect = false;
-            for (index, operand) in function.operands(inst).iter().enumerate() {
-                if let Operand::Mask(mask) = *operand {
-                    (clobbered, has_effect) = (target[mask].clobbered, true);
+            let mask = self.written.collect(function, inst, |index, reg, flags| {
+                if let Some(kind) = gone.violation(&target[reg]).filter(|_| is_real_read(function, inst, reg)) {
+                    found.push(Violation::at(kind, block, inst, index));
+                } else if !target[reg].is_partly_in(&known) {
+                    self.exposed.push((block, inst, index, reg));
+                    target[reg].each_cell().for_each(|cell| known.insert(cell));
                 }
-                let Some((operand, reg)) = operand.reg().and_then(|operand| Some((operand, operand.reg.phys()?)))
-                else {
-                    continue;
-                };
-                let cells = &target[reg].cells;
-                has_effect = true;
-                if operand.is_def() {
-                    let set = if operand.flags.contains(RegFlags::DEAD) { &mut dead } else { &mut live };
-                    *set = set.union(cells);
-                } else if operand.reads() {
-                    if let Some(kind) = gone.violation(cells).filter(|_| is_real_read(function, inst, reg)) {
-                        found.push(Violation::at(kind, block, inst, index));
-                    } else if !cells.intersects(&known) {
-                        self.exposed.push((block, inst, index, reg));
-                        known = known.union(cells);
-                    }
-                    if operand.flags.contains(RegFlags::KILLED) {
-                        killed = killed.union(cells);
-                    }
+                if flags.contains(RegFlags::KILLED) {
+                    self.killed.push(reg);
                 }
+            });
+            let can_go = |cell| !reserved.contains(cell) && !is_bundled(position) && !is_bundled(position + 1);
+            while let Some(reg) = self.killed.pop() {
+                target[reg].each_cell().filter(|&cell| can_go(cell)).for_each(|cell| gone.all.insert(cell));
             }
-            if has_effect {
-                let changed = dead.union(&live).union(&clobbered);
-                (written, known) = (written.union(&changed), known.union(&changed));
-                gone = Gone { all: gone.all.without(&changed), dead: gone.dead.without(&changed) };
-                if !is_bundled(position) && !is_bundled(position + 1) {
-                    // A live def of the same cell overrides `dead`, as in `dead $w0 = ..., implicit-def $x0`.
-                    let dead = dead.without(&live).without(reserved);
-                    let killed = killed.without(&changed).without(reserved);
-                    gone = Gone { all: gone.all.union(&killed).union(&dead), dead: gone.dead.union(&dead) };
+            if let Some(clobbered) = mask.map(|mask| &target[mask].clobbered) {
+                (written, known) = (written.union(clobbered), known.union(clobbered));
+                gone = Gone { all: gone.all.without(clobbered), dead: gone.dead.without(clobbered) };
+            }
+            for &(cell, is_dead) in &self.written.0 {
+                written.insert(cell);
+                known.insert(cell);
+                // A live def of the same cell overrides `dead`, as in `dead $w0 = ..., implicit-def $x0`.
+                if is_dead && can_go(cell) && !self.written.0.contains(&(cell, false)) {
+                    gone.all.insert(cell);
+                    gone.dead.insert(cell);
+                } else {
+                    gone.all.remove(cell);
+                    gone.dead.remove(cell);
                 }
             }
         }

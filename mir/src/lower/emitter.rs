@@ -325,8 +325,20 @@ impl<'a> Emitter<'a> {
         operand.reg.phys().is_some_and(|reg| self.target()[reg].is_zero)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn place(&self, index: usize, operand: &RegOperand) -> Emitted<Place> {
+        let (first_cell, shape) = match (operand.reg, operand.sub, self.is_isolated) {
+            (Reg::Phys(reg), None, false) => (0, &self.target()[reg].shape),
+            (Reg::Virt(reg), None, false) => {
+                (self.program.homes[reg.index()], &self.target()[self.function[reg].class].shape)
+            }
+            _ => return self.unusual_place(index, operand),
+        };
+        Ok(Place { first_cell, shape, is_packed: false })
+    }
+
+    #[inline(never)]
+    fn unusual_place(&self, index: usize, operand: &RegOperand) -> Emitted<Place> {
         let target = self.target();
         let shape = match operand.reg {
             Reg::None => None,

@@ -35,6 +35,19 @@ pub struct RegData {
     pub is_zero: bool,
 }
 
+impl RegData {
+    /// The members of `cells`. Most registers have one, so this is quicker than an operation on the whole set.
+    #[inline]
+    pub fn each_cell(&self) -> impl Iterator<Item = Cell> {
+        self.shape.lanes.iter().map(|lane| lane.cell)
+    }
+
+    #[inline]
+    pub fn is_partly_in(&self, cells: &CellSet) -> bool {
+        self.each_cell().any(|cell| cells.contains(cell))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct ClassData {
     pub name: &'static str,
