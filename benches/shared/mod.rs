@@ -1,7 +1,7 @@
 //! What the benchmarks share.
 
 /// The CPU seconds that this process has used.
-pub fn cpu_seconds() -> f64 {
+fn cpu_seconds() -> f64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the call only writes to the structure that it is given.
     unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
