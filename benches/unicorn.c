@@ -29,6 +29,10 @@ int main(int argc, char **argv) {
   check(uc_mem_map(engine, DATA, 4096, UC_PROT_READ | UC_PROT_WRITE));
   check(uc_mem_write(engine, CODE, code, size));
 
+  /* Unicorn drops the translation at a run's end address, so all functions return to one that is not theirs. */
+  uint64_t caller = CODE + CODE_BYTES - 4;
+  check(uc_reg_write(engine, UC_ARM64_REG_LR, &caller));
+
   clock_t start = clock();
   for (size_t at = 0; at < size; at += step) {
     for (uint64_t input = 0; input < inputs; input++) {
@@ -37,8 +41,7 @@ int main(int argc, char **argv) {
         check(uc_reg_write(engine, UC_ARM64_REG_X0 + reg, &value));
       }
       check(uc_mem_write(engine, DATA, zeros, sizeof zeros));
-      /* The last instruction is the return. */
-      check(uc_emu_start(engine, CODE + at, CODE + at + step - 4, 0, 0));
+      check(uc_emu_start(engine, CODE + at, caller, 0, 0));
       uint64_t result;
       check(uc_reg_read(engine, UC_ARM64_REG_X0, &result));
       checksum = checksum * 31 + result;

@@ -172,6 +172,17 @@ fn an_operation_may_move_through_a_phi() {
 }
 
 #[test]
+fn a_value_from_a_hoisted_load_may_be_recomputed_at_the_latch() {
+    let before = "bb.0:; bb.1:; $x2 = LDRXui $x0, 0; $x3 = EORXrr $x2, $x4; $x1 = ADDXrr $x1, $x3; CBZX $x1, %bb.3
+        ; bb.2:; B %bb.1; bb.3:; RET $x1";
+    let after = "bb.0:; $x2 = LDRXui $x0, 0; $x3 = EORXrr $x2, $x4; bb.1:; $x1 = ADDXrr $x1, $x3; CBZX $x1, %bb.3
+        ; bb.2:; $x3 = EORXrr $x2, $x4; B %bb.1; bb.3:; RET $x1";
+    proved(before, after);
+    rejected(before, &edit(after, &[("$x4; B", "$x1; B")]), Reason::Mismatch);
+    rejected(before, &edit(after, &[("bb.2:;", "bb.2:; $x4 = ADDXri $x4, 1, 0;")]), Reason::Mismatch);
+}
+
+#[test]
 fn a_counter_may_run_at_an_offset() {
     let before =
         "bb.0:; $x2 = COPY $x0; bb.1:; $x3 = LDRXui $x2, 1; $x2 = ADDXri $x2, 16, 0; CBNZX $x3, %bb.1; bb.2:; RET $x3";

@@ -18,6 +18,8 @@ const MOST_PARTS: usize = 24;
 const LARGEST_WEB: usize = 1024;
 /// How many terms above a PHI are tried as that value.
 const NEAREST_SOURCES: usize = 8;
+/// How many operations deep two computations of that value may be apart.
+const DEEPEST_COPY: u32 = 8;
 /// How deep one rewrite may lead to another.
 const REWRITE_DEPTH: u32 = 16;
 
@@ -123,7 +125,7 @@ impl Normalizer {
         refill(&mut self.frontier, 1, term);
         while let Some(phi) = self.frontier.pop() {
             for child in terms.children(phi).iter().map(|&child| original(terms, child, mask)) {
-                if child == source || terms.int(source).is_some_and(|value| terms.int(child) == Some(value)) {
+                if is_built_alike(terms, child, source, DEEPEST_COPY) {
                     continue;
                 } else if terms[child].kind != Kind::Phi || self.web.len() > LARGEST_WEB {
                     return false;
@@ -330,6 +332,22 @@ impl Normalizer {
         }
         roots.map(|root| image(&images, root))
     }
+}
+
+/// Whether two terms are the same operations on the same leaves, as a value and its recomputation are.
+fn is_built_alike(terms: &Terms, one: Term, other: Term, depth: u32) -> bool {
+    let (a, b) = (&terms[one], &terms[other]);
+    one == other
+        || match a.kind {
+            Kind::Constant => b.kind == Kind::Constant && a.sample == b.sample,
+            Kind::Compute(operator, width) if depth > 0 && (a.kind, a.sample) == (b.kind, b.sample) => {
+                bits_read(operator, width).into_iter().enumerate().take(operator.arity()).all(|(at, mask)| {
+                    let [one, other] = [a, b].map(|data| original(terms, data.args[at], mask));
+                    is_built_alike(terms, one, other, depth - 1)
+                })
+            }
+            _ => false,
+        }
 }
 
 /// The bits of each argument that an operation looks at.
