@@ -2,7 +2,7 @@
 
 use spillcheck_mir::lower::{Bits, EdgeId, EventId, EventKind, Label, Lowered, Op, Port, low_bits};
 use spillcheck_mir::target::CellSet;
-use spillcheck_mir::{Cell, EntityRef, Opcode, Traits};
+use spillcheck_mir::{Cell, EntityRef, Traits};
 
 use crate::address_space::AddressSpace;
 use crate::input::{mix, plausible};
@@ -338,7 +338,7 @@ impl<W: Watcher> Executor<'_, W> {
             hash = mix(hash, input.value);
         }
         self.run.has_guessed = true;
-        if self.is_strict && event.kind == EventKind::Ordered && self.may_store(id) {
+        if self.is_strict && event.kind == EventKind::Ordered && event.stores {
             self.memory.forget_everything();
         }
         self.clobber(id);
@@ -349,16 +349,6 @@ impl<W: Watcher> Executor<'_, W> {
                 if is_defined { Bits::known(mix(hash, label_number(port.label))) } else { Bits::UNDEFINED },
             );
         }
-    }
-
-    fn may_store(&self, id: EventId) -> bool {
-        /// The bit of an `INLINEASM`'s second operand that says so.
-        const ASM_STORES: u64 = 16;
-        let opcode = self.code.program.events[id].opcode;
-        let asm_flags =
-            self.code.program.inputs(id).get(1).filter(|_| matches!(opcode, Opcode::INLINEASM | Opcode::INLINEASM_BR));
-        self.code.function.target[opcode].traits.contains(Traits::STORE)
-            || asm_flags.is_some_and(|port| self.read(port.cell).value & ASM_STORES != 0)
     }
 
     fn clobber(&mut self, event: EventId) {

@@ -315,6 +315,11 @@ impl Function {
         self.memory(inst).iter().any(|access| access.flags.intersects(MemFlags::VOLATILE | MemFlags::ATOMIC))
     }
 
+    #[inline]
+    pub fn may_raise_fp_exception(&self, inst: Inst) -> bool {
+        self.has(inst, Traits::FP_EXCEPTION) && !self[inst].flags.contains(InstFlags::NOFPEXCEPT)
+    }
+
     /// One more than the highest instruction index: the size of a side table.
     #[inline]
     pub fn inst_capacity(&self) -> usize {

@@ -171,3 +171,43 @@ fn prologue_insertion_is_unproved() {
     let framed = "$sp = frame-setup ADDiu $sp, -8; JAL @g, csr_o32, implicit-def $ra; $sp = ADDiu $sp, 8; RetRA";
     assert_eq!(status_of("mips", ["JAL @g, csr_o32, implicit-def $ra; RetRA", framed]), 3);
 }
+
+#[test]
+fn a_slot_may_not_be_shared_where_a_longjmp_can_come_back() {
+    let file = |returns_twice: bool, second: u32| {
+        let call = "JAL &g, csr_o32, implicit-def dead $ra";
+        let body = format!(
+            "SW $a0, %stack.0, 0; {call}; $a0 = LW %stack.0, 0; $a0 = LW $a0, 0; SW $a0, %stack.{second}, 0; {call};
+             $v0 = LW %stack.{second}, 0; RetRA implicit $v0"
+        );
+        let slots = [0, 1].map(|id| format!("  - {{ id: {id}, type: spill-slot, size: 4, alignment: 4 }}\n")).concat();
+        mips("f", &body).replace("body:", &format!("exposesReturnsTwice: {returns_twice}\nstack:\n{slots}body:"))
+    };
+    let folder = Folder::default();
+    for (returns_twice, status) in [(false, 0), (true, 3)] {
+        let apart = folder.write("apart.mir", file(returns_twice, 1));
+        let shared = folder.write("shared.mir", file(returns_twice, 0));
+        assert_eq!(spillcheck(&["verify", &apart, &shared]).status, status);
+        assert_eq!(spillcheck(&["verify", &shared, &shared]).status, 0);
+    }
+}
+
+#[test]
+fn strict_floating_point_keeps_its_place_among_calls() {
+    let file = |attribute: &str, order: [usize; 2]| {
+        let lines =
+            ["$d8 = FDIVDrr $d9, $d10, implicit $fpcr", "BL &fetestexcept, csr_aarch64_aapcs, implicit-def dead $lr"];
+        let ir = format!(
+            "--- |\n  target triple = \"aarch64\"\n  define void @f() #0 {{ ret void }}\n  attributes #0 = {{ {attribute} }}\n...\n"
+        );
+        let [first, second] = order.map(|at| lines[at]);
+        format!("{ir}---\nname: f\nbody: |\n  bb.0:\n    {first}\n    {second}\n    RET_ReallyLR implicit $d8\n...\n")
+    };
+    let folder = Folder::default();
+    for (attribute, status) in [("nounwind", 0), ("strictfp", 3)] {
+        let before = folder.write("before.mir", file(attribute, [0, 1]));
+        let after = folder.write("after.mir", file(attribute, [1, 0]));
+        assert_eq!(spillcheck(&["verify", &before, &after]).status, status);
+        assert_eq!(spillcheck(&["verify", &before, &before]).status, 0);
+    }
+}

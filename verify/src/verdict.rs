@@ -1,9 +1,10 @@
 //! From a pair of functions to a verdict: the machine's constraints, then a proof, then the search for a witness.
 
+use rustc_hash::FxHashSet;
 use spillcheck_interp::Machine;
 use spillcheck_mir::check::{Checker, Violation};
 use spillcheck_mir::lower::{Lowered, Lowerer, Program};
-use spillcheck_mir::{Block, EntityRef, Function, Inst};
+use spillcheck_mir::{Block, EntityRef, Function, Inst, Operand, Traits};
 
 use crate::prove::{self, Gap, Place, Proof, Prover, Reason};
 use crate::witness::{self, Witness};
@@ -107,6 +108,14 @@ impl Verifier {
     /// Compares what the two do, for a caller that has checked [`Checker::check`] of both itself.
     pub fn verify_lowered(&mut self, before: Lowered, after: Lowered) -> Verdict {
         match self.prover.prove(before, after) {
+            Ok(_)
+                if before.function.header.exposes_returns_twice()
+                    && slot_rewrites(after.function) > slot_rewrites(before.function) =>
+            {
+                let message =
+                    "a spill slot is written in more than one place, and a `longjmp` may come back to its old value";
+                Verdict::Unproved(unsupported(message.into(), [before.function, after.function], [None; 2]))
+            }
             Ok(proof) => Verdict::Proved(proof),
             Err(gap) => match witness::search(self.machine.load_pair(before, after), &gap, self.search_steps) {
                 Some(witness) => Verdict::Refuted(Refutation::Witness(Box::new(witness), gap)),
@@ -119,6 +128,15 @@ impl Verifier {
     pub fn take_emit_error(&mut self) -> Option<String> {
         self.prover.take_emit_error()
     }
+}
+
+/// How many spills go to a slot that another spill has written too. The prover takes each call to return once, so it
+/// would let a slot be reused after its last reload.
+fn slot_rewrites(function: &Function) -> usize {
+    let stores = function.code().filter(|&inst| function.has(inst, Traits::STORE));
+    let mut written = FxHashSet::default();
+    let is_rewrite = |operand: &&Operand| matches!(**operand, Operand::Stack(slot) if function[slot].is_private() && !written.insert(slot));
+    stores.flat_map(|inst| function.operands(inst)).filter(is_rewrite).count()
 }
 
 fn unsupported(message: String, functions: [&Function; 2], insts: [Option<Inst>; 2]) -> Box<Gap> {

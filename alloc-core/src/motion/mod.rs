@@ -38,13 +38,12 @@ impl Behavior {
         let is_marker = function.has(inst, Traits::META)
             && !function.has(inst, Traits::DEBUG)
             && data.opcode != Opcode::IMPLICIT_DEF;
-        let may_raise = function.has(inst, Traits::FP_EXCEPTION) && !data.flags.contains(InstFlags::NOFPEXCEPT);
         let is_frame_code = data.flags.intersects(InstFlags::FRAME_SETUP | InstFlags::FRAME_DESTROY);
         let is_grouped = [Opcode::INLINEASM, Opcode::INLINEASM_BR, Opcode::BUNDLE].contains(&data.opcode)
             || data.flags.contains(InstFlags::BUNDLED);
         if function.has(inst, Traits::CALL | Traits::SIDE_EFFECTS) && !function.has(inst, Traits::BRANCH)
             || is_marker
-            || may_raise
+            || function.may_raise_fp_exception(inst)
             || is_frame_code
             || is_grouped
             || function.is_ordered_access(inst)

@@ -17,6 +17,8 @@ pub struct FunctionFacts {
     pub has_frame_pointer: bool,
     /// The function realigns its stack and needs a base pointer.
     pub has_base_pointer: bool,
+    /// The function is `strictfp`: its caller and its callees may look at the floating-point exceptions that it raises.
+    pub is_strict_fp: bool,
     /// The enabled `target-features`, without the `+`.
     pub features: Vec<Name>,
     /// The `target-cpu`.
@@ -79,6 +81,7 @@ impl FunctionFacts {
         FunctionFacts {
             has_frame_pointer: is_requested || has_dynamic_size || needs_frame_pointer,
             has_base_pointer,
+            is_strict_fp: attributes.contains(&"strictfp"),
             features: features.filter_map(|feature| feature.strip_prefix('+')).chain(modes).map(Name::new).collect(),
             cpu: value("\"target-cpu\"=\"").map(Name::new),
             ir: module.ir.clone(),

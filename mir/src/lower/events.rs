@@ -47,8 +47,9 @@ impl Emitter<'_> {
             branches.push((cell, to));
         }
         let outputs = first_output..self.program.ports.len() as u32;
-        let event =
-            self.program.events.push(Event { kind, opcode, inputs: first_input..first_output, outputs, clobbers });
+        let stores = self.function.has(self.inst, Traits::STORE) || self.asm_properties() & ASM_STORES != 0;
+        let event = Event { kind, opcode, inputs: first_input..first_output, outputs, clobbers, stores };
+        let event = self.program.events.push(event);
         self.program.ops.push(Op::Event(event));
         self.misuses_spill_slot |= self.spill_slot.is_some();
         self.commit()?;
@@ -59,9 +60,13 @@ impl Emitter<'_> {
         Ok(())
     }
 
+    fn asm_properties(&self) -> i64 {
+        if self.function.is_inline_asm(self.inst) { self.imm(1).unwrap_or(ASM_SIDE_EFFECTS | ASM_STORES) } else { 0 }
+    }
+
     fn event_kind(&self) -> EventKind {
         let has = |traits| self.function.has(self.inst, traits);
-        let asm = if self.function.is_inline_asm(self.inst) { self.imm(1).unwrap_or(ASM_SIDE_EFFECTS) } else { 0 };
+        let asm = self.asm_properties();
         let touches_memory = has(Traits::LOAD) || asm & ASM_LOADS != 0;
         if has(Traits::RETURN) {
             EventKind::Exit
@@ -70,6 +75,7 @@ impl Emitter<'_> {
         } else if has(Traits::STORE | Traits::SIDE_EFFECTS)
             || asm & (ASM_SIDE_EFFECTS | ASM_STORES) != 0
             || touches_memory && self.function.is_ordered_access(self.inst)
+            || self.function.facts.is_strict_fp && self.function.may_raise_fp_exception(self.inst)
         {
             EventKind::Ordered
         } else if touches_memory {

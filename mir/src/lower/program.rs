@@ -148,6 +148,8 @@ pub struct Event {
     pub inputs: Range<u32>,
     pub outputs: Range<u32>,
     pub clobbers: Option<Mask>,
+    /// Its opcode stores, or it is inline assembly with a memory output or clobber.
+    pub stores: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@
 //! the same order, and which give both sides the same results.
 
 use cranelift_entity::EntityRef;
-use spillcheck_mir::lower::{Bits, Constant, EventId, EventKind, Op, Operator, Program, low_bits, pair_stack_objects};
+use spillcheck_mir::lower::{Bits, Constant, EventId, EventKind, Op, Operator, low_bits, pair_stack_objects};
 use spillcheck_mir::{Cell, MemFlags, Opcode, Slot};
 
 use super::claim::{Claim, pair_ports};
@@ -417,8 +417,8 @@ impl Walk<'_> {
         let program = self.sides[BEFORE].program;
         let (boundary, results, bits) = match program.ops[barrier.op as usize] {
             Op::Event(event) => {
-                let boundary =
-                    if is_asm_that_keeps_memory(program, event) { Boundary::Visible } else { Boundary::Event };
+                let keeps_memory = program.events[event].opcode == Opcode::INLINEASM && !program.events[event].stores;
+                let boundary = if keeps_memory { Boundary::Visible } else { Boundary::Event };
                 (boundary, program.outputs(event).len(), 64)
             }
             Op::Load { bytes, .. } => (Boundary::Access, 1, 8 * bytes),
@@ -467,13 +467,4 @@ impl Walk<'_> {
         }
         Ok(barrier)
     }
-}
-
-/// Whether an event is inline assembly that has no memory output and no memory clobber.
-fn is_asm_that_keeps_memory(program: &Program, event: EventId) -> bool {
-    /// The bit of an `INLINEASM`'s second operand that says that it has.
-    const STORES: u64 = 16;
-    let flags = program.inputs(event).get(1).and_then(|port| program.constant(port.cell));
-    program.events[event].opcode == Opcode::INLINEASM
-        && matches!(flags, Some(Constant::Int(flags)) if flags & STORES == 0)
 }
