@@ -71,7 +71,10 @@ impl Normalizer {
             let needs = match data.kind {
                 Kind::Compute(operator, width) => {
                     let read = bits_read(operator, width);
-                    [0, 1, 2].map(|at| self.source(terms, data.args[at], read[at]))
+                    [0, 1, 2].map(|at| {
+                        let arg = if self.rewrites { original(terms, data.args[at], read[at]) } else { data.args[at] };
+                        self.source(terms, arg, read[at])
+                    })
                 }
                 Kind::Equated(_) => [data.args[0]; 3],
                 Kind::Phi => match self.source(terms, term, u64::MAX) {
