@@ -19,7 +19,7 @@ bitflags::bitflags! {
         const EARLY = 1 << 2;
         const EARLY_CLOBBER = 1 << 3;
         /// The register is not live after the instruction.
-const LAST = 1 << 4;
+        const LAST = 1 << 4;
     }
 }
 

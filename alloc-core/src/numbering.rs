@@ -2,7 +2,8 @@
 //!
 //! An instruction reads at an even point and writes at the odd one after it. Code can be inserted in the *gap* before
 //! an even point, and a gap is named by that point. The line is cut into *nodes*. Most are whole blocks, but a block
-//! that can be left in the middle is two, and a cold critical edge may be one, which becomes a block only if it gets code.
+//! that can be left in the middle is two, and a cold critical edge may be one, which becomes a block only if it gets
+//! code.
 
 use std::ops::Range;
 

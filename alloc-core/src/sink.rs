@@ -154,8 +154,8 @@ impl Sink {
             && (!needs_memory || self.is_memory_unchanged(function, model, inst, point))
     }
 
-    /// Whether no path from a load to the top of a block that it dominates can write or free what it reads. Walking back over
-    /// predecessors sees every such path, also those that go around a cycle through that block.
+    /// Whether no path from a load to the top of a block that it dominates can write or free what it reads. Walking
+    /// back over predecessors sees every such path, also those that go around a cycle through that block.
     fn is_memory_unchanged(&mut self, function: &Function, model: &mut Model, load: Inst, point: Point) -> bool {
         let home = model.points.block_of(load);
         self.stamp += 1;

@@ -9,7 +9,9 @@ use spillcheck_mir::cfg::{Cfg, Dominators};
 use spillcheck_mir::check::Checker;
 use spillcheck_mir::ir::FunctionFacts;
 use spillcheck_mir::semantics::{Caveats, Role};
-use spillcheck_mir::{Block, Form, Function, Inst, InstFlags, MemFlags, MemOperand, Opcode, Operand, RegFlags};
+use spillcheck_mir::{
+    Block, Form, Function, Inst, InstFlags, MemFlags, MemOperand, Opcode, Operand, Pointee, RegFlags, SlotKind,
+};
 use spillcheck_mir::{Symbol, SymbolOperand, Traits, VReg};
 
 use crate::generate::Choices;
@@ -52,7 +54,8 @@ fn forget_facts(function: &mut Function, inst: Inst) {
         operand.flags -=
             if operand.reg.virt().is_some() { RegFlags::KILLED | RegFlags::DEAD } else { RegFlags::empty() };
     }
-    let is_spill = |access: &MemOperand| matches!(access.pointee, spillcheck_mir::Pointee::Stack(slot) if function[slot].kind == spillcheck_mir::SlotKind::Spill);
+    let is_spill =
+        |access: &MemOperand| matches!(access.pointee, Pointee::Stack(slot) if function[slot].kind == SlotKind::Spill);
     let plain = function.memory(inst).iter().map(|access| {
         let mut flags = access.flags & (MemFlags::LOAD | MemFlags::STORE | MemFlags::VOLATILE);
         flags.set(MemFlags::VOLATILE, access.flags.intersects(MemFlags::VOLATILE | MemFlags::ATOMIC));

@@ -148,7 +148,8 @@ impl Materializer {
         Materializer { target, forms, zeros }
     }
 
-    /// A shortest sequence of at most `limit` steps that leaves `value` in all of `register`'s cell, and writes no other.
+    /// A shortest sequence of at most `limit` steps that leaves `value` in all of `register`'s cell, and writes no
+    /// other.
     pub fn constant(&self, value: u64, register: PhysReg, limit: usize) -> Option<Sequence> {
         let forms: SmallVec<[Form; 20]> =
             self.forms_for(register, register).filter(|form| value & !low_bits(form.bits) == 0).collect();

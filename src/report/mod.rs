@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use anyhow::bail;
 use serde::Serialize;
 use spillcheck_mir::check::Violation;
-use spillcheck_mir::{Function, Inst, InstFlags, Module, Unread};
+use spillcheck_mir::{Function, Inst, InstFlags, Module, Operand, Unread};
 use spillcheck_verify::prove::{Gap, Place, Promise, Proof, Reason};
 use spillcheck_verify::{Refutation, Verdict, Verifier, Witness};
 
@@ -216,7 +216,8 @@ impl Location {
 impl Value {
     fn new(function: &Function, value: &str, reader: Place, way: &[Inst]) -> Self {
         let hop = |(at, &inst): (usize, &Inst)| {
-            let is_private = |operand: &spillcheck_mir::Operand| matches!(*operand, spillcheck_mir::Operand::Stack(slot) if function[slot].is_private());
+            let is_private =
+                |operand: &Operand| matches!(*operand, Operand::Stack(slot) if function[slot].is_private());
             let how = match function[inst].opcode {
                 _ if function.operands(inst).iter().any(is_private) => {
                     if function.has(inst, spillcheck_mir::Traits::STORE) { "spilled" } else { "reloaded" }

@@ -135,7 +135,10 @@ impl Verifier {
 fn slot_rewrites(function: &Function) -> usize {
     let stores = function.code().filter(|&inst| function.has(inst, Traits::STORE));
     let mut written = FxHashSet::default();
-    let is_rewrite = |operand: &&Operand| matches!(**operand, Operand::Stack(slot) if function[slot].is_private() && !written.insert(slot));
+    let is_rewrite = |operand: &&Operand| match **operand {
+        Operand::Stack(slot) => function[slot].is_private() && !written.insert(slot),
+        _ => false,
+    };
     stores.flat_map(|inst| function.operands(inst)).filter(is_rewrite).count()
 }
 

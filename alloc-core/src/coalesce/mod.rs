@@ -31,7 +31,6 @@ impl Coalescer {
         &mut self,
         function: &mut Function,
         numbering: &mut Numbering,
-
         stats: &mut Stats,
     ) -> Result<(), PassError> {
         self.classes.prepare(function.target);

@@ -1,7 +1,7 @@
 //! Program points, and the physical registers that are live at each.
 //!
-//! Reachable blocks are numbered in reverse postorder, with those of a loop together. Each has a point at its start and one after every instruction.
-//! A call has one more before that, at which only what lives across it counts.
+//! Reachable blocks are numbered in reverse postorder, with those of a loop together. Each has a point at its start and
+//! one after every instruction. A call has one more before that, at which only what lives across it counts.
 
 use std::ops::Range;
 

@@ -201,7 +201,8 @@ impl Allocation<'_> {
         }
     }
 
-    /// Gives the homeless what later evictions have left free, and the callee-saved registers that they are worth together.
+    /// Gives the homeless what later evictions have left free, and the callee-saved registers that they are worth
+    /// together.
     fn house_homeless_values(&mut self) {
         let mut homeless = std::mem::take(&mut self.state.vreg_list);
         homeless.clear();

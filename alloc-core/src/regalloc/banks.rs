@@ -210,7 +210,8 @@ impl Banks {
     }
 }
 
-/// Joins the cells of overlapping classes, small classes first, and leaves out a class that would make a bank too large.
+/// Joins the cells of overlapping classes, small classes first, and leaves out a class that would make a bank too
+/// large.
 fn group_cells(target: &Target, upper_cells: &CellSet) -> Vec<Vec<Cell>> {
     let cells_of = |class: Class| {
         target[class]

@@ -278,7 +278,8 @@ impl Allocation<'_> {
     }
 
     /// Whether a value is long and needs no way from its defs to its uses: it is recomputed, or it has few uses and is
-    /// best spilled at its def because of the calls that it crosses, or it is so vast that nothing better is affordable.
+    /// best spilled at its def because of the calls that it crosses, or it is so vast that nothing better is
+    /// affordable.
     fn is_sparse(&self, vreg: VReg) -> bool {
         let (value, liveness) = (&self.state.values[vreg], &self.state.liveness);
         let points_per_use = value.length as usize / liveness.uses(vreg).len();

@@ -258,7 +258,8 @@ impl Builder<'_> {
         self.shapes |= Shapes::CLOBBER;
     }
 
-    /// Operands for a branch on anything at hand. A value is often cut down to a few bits, or equality would never hold.
+    /// Operands for a branch on anything at hand. A value is often cut down to a few bits, or equality would never
+    /// hold.
     pub fn condition_operands(&mut self, slots: &[Slot], operands: &mut Operands) {
         for (operand, slot) in operands.iter_mut().zip(slots) {
             if let Slot::Use { bank, class, .. } = *slot

@@ -31,7 +31,8 @@ pub(super) struct Flow {
     latest: Vec<Option<(Block, u32)>>,
     notes: Vec<(usize, Note)>,
     by_register: Lists<Note>,
-    /// By block: the last register that it was found to leave in some state, and the last that a walk came up to it for.
+    /// By block: the last register that it was found to leave in some state, and the last that a walk came up to it
+    /// for.
     leaves: Vec<Option<(VReg, State)>>,
     visited: Vec<Option<VReg>>,
     pending: Vec<Block>,
@@ -71,7 +72,8 @@ impl Flow {
                 let has_own_marks = data.opcode != Opcode::BUNDLE && !data.flags.contains(InstFlags::BUNDLED);
                 let marks = if has_own_marks { marks } else { RegFlags::empty() };
                 let registers = function.registers(inst).filter_map(|operand| Some((operand, operand.reg.virt()?)));
-                // Kills come first and live defs last, since a later one overrides. A dead part says nothing of the rest.
+                // Kills come first and live defs last, since a later one overrides. A dead part says nothing of the
+                // rest.
                 for (operand, reg) in registers.clone().filter(|(operand, _)| operand.flags.intersects(marks)) {
                     match operand.is_def() {
                         true if operand.sub.is_none() => self.leave(reg, block, Some(Kind::FalseDead)),

@@ -127,7 +127,8 @@ pub(super) fn rotate_and_mask(l: &mut Lowering) -> Emitted {
     let (from, to) = (u64::MAX >> begin, u64::MAX << (63 - end));
     let mask = if begin <= end { from & to } else { from | to };
 
-    // A word is rotated as two copies side by side. A wrapped mask keeps the upper copy, and a merge the old upper half.
+    // A word is rotated as two copies side by side. A wrapped mask keeps the upper copy, and a merge the old upper
+    // half.
     let reaches_above = width == 32 && (begin > end || old.is_some());
     if !reaches_above {
         l.keep_upper_half();

@@ -3,7 +3,7 @@
 
 use cranelift_entity::EntityRef;
 
-use super::{CellSet, RegSet, TableError, Target};
+use super::{CellSet, TableError, Target};
 use crate::{Class, Function, Inst, Mask, MemFlags, MemOperand, Name, Opcode, Operand, PhysReg, Pointee};
 use crate::{RegOperand, Slot};
 
@@ -224,11 +224,6 @@ impl Target {
 
     fn cells_named(&self, names: &[&str]) -> Result<CellSet, TableError> {
         Ok(self.registers_named(names)?.iter().flat_map(|&reg| self[reg].cells.iter()).collect())
-    }
-
-    /// The registers that have a cell in the set.
-    pub fn registers_touching(&self, cells: &CellSet) -> RegSet {
-        self.registers.iter().filter(|(_, reg)| reg.cells.intersects(cells)).map(|(reg, _)| reg).collect()
     }
 }
 

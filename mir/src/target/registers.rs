@@ -177,14 +177,3 @@ fixed_set! {
     /// A set of physical registers.
     RegSet of PhysReg in 16
 }
-
-impl super::Target {
-    /// The smallest class that a register is in.
-    pub fn minimal_class(&self, reg: PhysReg) -> Option<Class> {
-        self.classes
-            .iter()
-            .filter(|(_, class)| class.contains(reg))
-            .min_by_key(|(_, class)| class.members.len())
-            .map(|(id, _)| id)
-    }
-}

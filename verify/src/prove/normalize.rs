@@ -41,7 +41,6 @@ impl Normalizer {
     /// Without `rewrites`, only terms that are built alike become one.
     pub fn reset(&mut self, rewrites: bool) {
         self.normal.clear();
-
         self.operations.clear();
         self.constants.clear();
         self.rewrites = rewrites;
@@ -103,7 +102,8 @@ impl Normalizer {
         self.known(root).expect("the loop ends with the root")
     }
 
-    /// The one term that a PHI gets the bits of `mask` from, through any other PHIs and copies. Otherwise the term itself.
+    /// The one term that a PHI gets the bits of `mask` from, through any other PHIs and copies. Otherwise the term
+    /// itself.
     pub fn source(&mut self, terms: &Terms, term: Term, mask: u64) -> Term {
         let mut term = term;
         while terms[term].kind == Kind::Phi {

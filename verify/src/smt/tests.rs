@@ -1,3 +1,5 @@
+//! z3 against the interpreter, on every operator and on seeded operands.
+
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use spillcheck_mir::lower::Operator::{self, *};

@@ -1,3 +1,5 @@
+//! The search against exhaustive enumeration, on seeded random blocks.
+
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
