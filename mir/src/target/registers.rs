@@ -5,7 +5,7 @@ use fixedbitset::FixedBitSet;
 use smallvec::SmallVec;
 
 use super::SpillCode;
-use crate::{Cell, Class, PhysReg, SubReg};
+use crate::{Cell, PhysReg, SubReg};
 
 /// The low `bits` bits of a cell. `$w0` and `$x0` are lanes of one cell; `$q0` has two, and `$cr0` has four.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
