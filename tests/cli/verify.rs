@@ -194,20 +194,24 @@ fn a_slot_may_not_be_shared_where_a_longjmp_can_come_back() {
 
 #[test]
 fn strict_floating_point_keeps_its_place_among_calls() {
-    let file = |attribute: &str, order: [usize; 2]| {
-        let lines =
-            ["$d8 = FDIVDrr $d9, $d10, implicit $fpcr", "BL &fetestexcept, csr_aarch64_aapcs, implicit-def dead $lr"];
-        let ir = format!(
-            "--- |\n  target triple = \"aarch64\"\n  define void @f() #0 {{ ret void }}\n  attributes #0 = {{ {attribute} }}\n...\n"
-        );
-        let [first, second] = order.map(|at| lines[at]);
-        format!("{ir}---\nname: f\nbody: |\n  bb.0:\n    {first}\n    {second}\n    RET_ReallyLR implicit $d8\n...\n")
+    let lines = [
+        "$d8 = FDIVDrr $d9, $d10, implicit $fpcr",
+        "$d0 = FMULDrr $d9, $d10, implicit $fpcr",
+        "BL &fetestexcept, csr_aarch64_aapcs, implicit-def dead $lr",
+        "$d0 = FMULDrr $d9, $d9, implicit $fpcr",
+    ];
+    let file = |attribute: &str, order: &[usize]| {
+        let ir = format!("  define void @f() #0 {{ ret void }}\n  attributes #0 = {{ {attribute} }}\n");
+        let code: String = order.iter().map(|&at| format!("    {}\n", lines[at])).collect();
+        format!("--- |\n{ir}...\n---\nname: f\nbody: |\n  bb.0:\n{code}    RET_ReallyLR implicit $d8\n...\n")
     };
     let folder = Folder::default();
-    for (attribute, status) in [("nounwind", 0), ("strictfp", 3)] {
-        let before = folder.write("before.mir", file(attribute, [0, 1]));
-        let after = folder.write("after.mir", file(attribute, [1, 0]));
-        assert_eq!(spillcheck(&["verify", &before, &after]).status, status);
-        assert_eq!(spillcheck(&["verify", &before, &before]).status, 0);
+    for (order, strict_status) in [(&[1, 0, 2][..], 0), (&[1, 2, 0], 3), (&[0, 2], 3), (&[0, 3, 2], 3)] {
+        for (attribute, status) in [("nounwind", 0), ("strictfp", strict_status)] {
+            let before = folder.write("before.mir", file(attribute, &[0, 1, 2]));
+            let after = folder.write("after.mir", file(attribute, order));
+            let outcome = spillcheck(&["verify", &before, &after, "--target", "aarch64"]);
+            assert_eq!(outcome.status, status, "{attribute} {order:?}");
+        }
     }
 }

@@ -48,7 +48,8 @@ impl Emitter<'_> {
         }
         let outputs = first_output..self.program.ports.len() as u32;
         let stores = self.function.has(self.inst, Traits::STORE) || self.asm_properties() & ASM_STORES != 0;
-        let event = Event { kind, opcode, inputs: first_input..first_output, outputs, clobbers, stores };
+        let raises = self.function.facts.is_strict_fp && self.function.may_raise_fp_exception(self.inst);
+        let event = Event { kind, opcode, inputs: first_input..first_output, outputs, clobbers, stores, raises };
         let event = self.program.events.push(event);
         self.program.ops.push(Op::Event(event));
         self.misuses_spill_slot |= self.spill_slot.is_some();
@@ -75,7 +76,6 @@ impl Emitter<'_> {
         } else if has(Traits::STORE | Traits::SIDE_EFFECTS)
             || asm & (ASM_SIDE_EFFECTS | ASM_STORES) != 0
             || touches_memory && self.function.is_ordered_access(self.inst)
-            || self.function.facts.is_strict_fp && self.function.may_raise_fp_exception(self.inst)
         {
             EventKind::Ordered
         } else if touches_memory {

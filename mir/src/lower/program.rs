@@ -150,6 +150,8 @@ pub struct Event {
     pub clobbers: Option<Mask>,
     /// Its opcode stores, or it is inline assembly with a memory output or clobber.
     pub stores: bool,
+    /// It may raise a floating-point exception that the program can see.
+    pub raises: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,6 +9,7 @@ use spillcheck_mir::{Cell, MemFlags, Opcode, Slot};
 
 use super::claim::{Claim, pair_ports};
 use super::conditions::{Equations, implied_by};
+use super::exceptions::{Raiser, pair_raisers};
 use super::graph::NodeId;
 use super::memory::{Access, Boundary, Memory};
 use super::phis::{Phis, cells_of};
@@ -24,6 +25,7 @@ pub enum Observable {
     Target(NodeId),
     Address,
     Stored,
+    Exception,
     /// The input of an event of *before* with this index.
     Input(u32),
 }
@@ -67,6 +69,7 @@ pub struct Builder {
     open: Vec<(NodeId, [usize; 2])>,
     joins: Vec<Join>,
     barriers: Vec<Barrier>,
+    raisers: [Vec<Raiser>; 2],
     carried: Vec<Term>,
     moved: Vec<Term>,
 }
@@ -102,6 +105,7 @@ impl Builder {
                 return Err(Gap::new(Reason::SolverLimit, OUT_OF_STEPS, product.places(sides, NodeId::new(0))));
             }
             self.undo[side].clear();
+            self.raisers[side].clear();
         }
         self.fill_cells(sides, terms);
         let mut walk = Walk {
@@ -175,6 +179,12 @@ impl Walk<'_> {
             return Err(self.mismatch("after leaves out an ordered operation", [missed.op, lasts[AFTER]]));
         }
         self.close_region(lasts)?;
+        if let Err([old, new]) = pair_raisers(&mut self.builder.raisers, self.terms, &mut self.builder.obligations) {
+            let ops = [old.unwrap_or(lasts[BEFORE]), new.unwrap_or(lasts[AFTER])];
+            return Err(
+                self.mismatch("an instruction that may raise a floating-point exception has moved or changed", ops)
+            );
+        }
         if product.nodes[node].advances == [true; 2] {
             self.compare_endings(node, lasts);
             let is_unreachable = runs.map(|run| matches!(run.ending, Ending::Unreachable));
@@ -339,6 +349,11 @@ impl Walk<'_> {
             (cells[port.cell.index()], if may_be_mark { 0 } else { low_bits(port.bits) })
         });
         let mut source = self.terms.apply(Kind::Apply(side as u8, event), inputs, op);
+        if program.events[event].raises {
+            let region = if side == BEFORE { self.builder.barriers.len() } else { self.met };
+            let opcode = program.events[event].opcode;
+            self.builder.raisers[side].push(Raiser { region, opcode, application: source, op });
+        }
         if program.events[event].kind == EventKind::Reads {
             source = self.read(side, Access { address: source, bytes: 0, op, line });
         }

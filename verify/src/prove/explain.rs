@@ -89,6 +89,7 @@ impl Rules<'_> {
             }
             (Observable::Condition, Op::TrapIf { .. }) => "the condition of a trap".into(),
             (Observable::Condition, _) => "the condition of a branch".into(),
+            (Observable::Exception, _) => "the floating-point exception that may be raised".into(),
             (Observable::Target(_), _) => "the target of a jump".into(),
             (Observable::Address, Op::Load { .. }) => "the address of an ordered load".into(),
             (Observable::Address, _) => "the address of a store".into(),

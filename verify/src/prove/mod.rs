@@ -13,6 +13,7 @@ mod algebra;
 mod build;
 mod claim;
 mod conditions;
+mod exceptions;
 mod explain;
 mod graph;
 mod memory;

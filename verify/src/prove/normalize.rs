@@ -230,6 +230,9 @@ impl Normalizer {
             (Move | Narrow, ..) if terms.is_plain_copy(operator, width, a) => a,
             (Narrow, _, Kind::Compute(Narrow, inner)) if inner <= width => a,
             (SignExtend, _, Kind::Compute(SignExtend, inner)) if inner <= width => a,
+            (SignExtend, _, Kind::Compute(ShiftRightSigned, 64)) if matches!(terms[x].kind, Kind::Compute(SignExtend, inner) if inner <= width) => {
+                a
+            }
             (SignExtend, ..) if terms[a].zeros >> (width - 1) & 1 != 0 => self.unary(terms, Move, width, a),
             (Or | Xor | ShiftLeft | ShiftRight | ShiftRightSigned | RotateLeft, Some(0), _) => {
                 self.unary(terms, Move, width, a)

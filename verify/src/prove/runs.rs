@@ -219,7 +219,7 @@ fn last_of_line(program: &Program, first: u32, effects: &mut u32) -> u32 {
         }
         Op::Event(event) => {
             let kind = program.events[event].kind;
-            *effects += u32::from(!matches!(kind, EventKind::Pure | EventKind::Reads));
+            *effects += u32::from(!matches!(kind, EventKind::Pure | EventKind::Reads) || program.events[event].raises);
             kind == EventKind::Exit
         }
         Op::Branch { .. } | Op::Jump(_) | Op::Indirect { .. } | Op::Unreachable => true,

@@ -96,6 +96,7 @@ const REWRITES: &[[&str; 2]] = &[
     ["Move8 ShiftRight64 Merge64 ShiftLeft64 x 8 y 65280 8", "Move8 x"],
     ["Xor8 x 257", "Xor8 1 x"],
     ["SignExtend32 SignExtend16 x", "SignExtend16 x"],
+    ["SignExtend32 ShiftRightSigned64 SignExtend32 x y", "ShiftRightSigned64 SignExtend32 x y"],
     ["SignExtend32 Move16 x", "Move16 x"],
     ["Or32 x 0", "Move32 x"],
     ["Xor32 x 0", "Move32 x"],
