@@ -16,6 +16,8 @@ use crate::{Judge, Problem, StartError, SubjectSource, SubjectSpec, Tool, Unavai
 
 /// More candidates in one start of a tool would mostly be wasted, since only the first that fails is used.
 const LARGEST_BATCH: usize = 24;
+/// A result of this many instructions is not worth more effort.
+const SMALL: usize = 12;
 /// How many of a subject's variants are searched for one that fails, or that has fewer registers.
 const VARIANTS: u64 = 48;
 
@@ -144,8 +146,29 @@ impl<'a> SubjectOracle<'a> {
             let further = reduce(reduction.module, self, &mut improved)?;
             reduction = Reduction { tests: reduction.tests + further.tests, ..further };
         }
+        if varies && self.variant != 0 && reduction.module.functions[0].inst_count() > SMALL {
+            reduction = self.retry_with_defaults(reduction, &mut improved)?;
+        }
         self.drop_passes(&reduction.module)?;
         Ok(reduction)
+    }
+
+    /// Under a limit on registers, a failure may need many values that only take up registers. With the default options
+    /// the best so far does not fail, but a part of it may.
+    fn retry_with_defaults<E: From<ReduceError>>(
+        &mut self,
+        best: Reduction,
+        mut improved: impl FnMut(&Self, &Module) -> Result<(), E>,
+    ) -> Result<Reduction, E> {
+        let (old, mut is_improved) = (std::mem::take(&mut self.variant), false);
+        let further = reduce(best.module, self, |oracle, module| {
+            is_improved = true;
+            improved(oracle, module)
+        })?;
+        if !is_improved {
+            self.variant = old;
+        }
+        Ok(Reduction { tests: best.tests + further.tests, ..further })
     }
 
     /// Has the judge describe the result. A small case may give it the witness that it could not find in the large one.
@@ -246,8 +269,13 @@ impl Oracle for SubjectOracle<'_> {
     }
 
     fn batch_size(&self) -> usize {
-        // Each candidate that hangs waits out the timeout.
-        if self.problem.kind == Kind::Hang { 1 } else { self.judge.subject().batch_size().min(LARGEST_BATCH) }
+        // Each candidate that hangs waits out the timeout, and each that crashes has the tool started again.
+        let most = match self.problem.kind {
+            Kind::Hang => 1,
+            Kind::Crash => LARGEST_BATCH / 6,
+            _ => LARGEST_BATCH,
+        };
+        self.judge.subject().batch_size().min(most)
     }
 
     fn witness(&self) -> Option<Input> {
