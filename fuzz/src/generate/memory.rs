@@ -70,6 +70,9 @@ impl Builder<'_> {
     }
 
     pub fn pointer_statement(&mut self) {
+        if self.choices.one_in(3) && self.pair_pointers().is_some() {
+            return;
+        }
         let pointer = if self.choices.one_in(2) {
             let (base, distance) = (self.draw(POINTER), ALIGNMENT * self.choices.among([0, 1, 1, 2]));
             self.cook_with(Purpose::Advance, base, Some(Operand::Imm(distance)))

@@ -5,7 +5,7 @@
 use spillcheck_mir::{Opcode, Operand, RegFlags, RegOperand, SubReg};
 
 use super::builder::{Builder, Operands};
-use super::pools::{Bank, Parts, WORD};
+use super::pools::{Bank, POINTER, Parts, WORD};
 use super::shapes::Shapes;
 use super::values::Value;
 
@@ -94,15 +94,20 @@ impl<'a> Builder<'a> {
         let data = &self.pools.banks[bank];
         let value = Value { detail: defined, ..self.fresh(bank, data.class) };
         let Some(parts) = &data.parts else { return value };
+        if defined != self.all_parts(bank) {
+            self.shapes |= Shapes::UNDEFINED_VALUE;
+        }
+        self.assemble(value, parts, |builder, index| builder.part_source(bank, parts, defined >> index & 1 != 0));
+        value
+    }
+
+    /// Writes each part of a new register, with what `source` gives for its index.
+    fn assemble(&mut self, value: Value, parts: &Parts, source: impl Fn(&mut Self, usize) -> Option<Operand>) {
         self.shapes |= Shapes::REGISTER_PAIR;
-        self.shapes.set(
-            Shapes::UNDEFINED_VALUE,
-            defined != self.all_parts(bank) || self.shapes.contains(Shapes::UNDEFINED_VALUE),
-        );
         let mut sequence = Operands::from_slice(&[Operand::def(value.reg)]);
         let mut flags = RegFlags::DEF | RegFlags::UNDEF;
         for (index, &sub) in parts.subs.iter().enumerate() {
-            let source = self.part_source(bank, parts, defined >> index & 1 != 0);
+            let source = source(self, index);
             if self.is_ssa() {
                 sequence.extend([self.or_undefined(source, parts.bank), Operand::SubReg(sub)]);
             } else if source.is_some() || self.choices.percent(70) {
@@ -113,7 +118,21 @@ impl<'a> Builder<'a> {
         if self.is_ssa() {
             self.emit(Opcode::REG_SEQUENCE, &sequence);
         }
-        value
+    }
+
+    /// Puts pointers into the parts of one register, so that accesses can have the same base register but not the same
+    /// base.
+    pub fn pair_pointers(&mut self) -> Option<()> {
+        let (banks, target) = (&self.pools.banks, self.pools.target);
+        let (bank, parts) = banks.iter().enumerate().find_map(|(bank, data)| {
+            let parts = data.parts.as_ref()?;
+            (parts.is_built && parts.bank == WORD && self.mix.allows(1 << bank)).then_some((bank, parts))
+        })?;
+        let fit = |class, &sub| target.class_with_part(class, sub, banks[POINTER].class);
+        let whole = self.fresh(bank, parts.subs.iter().try_fold(banks[bank].class, fit)?);
+        self.assemble(whole, parts, |builder, _| Some(builder.draw(POINTER).read()));
+        parts.subs.iter().for_each(|&sub| self.values.push(Value { sub: Some(sub), ..Value::new(POINTER, whole.reg) }));
+        Some(())
     }
 
     fn replace_part(&mut self, bank: Bank, parts: &Parts) {
