@@ -128,7 +128,7 @@ impl<'a> Builder<'a> {
             let parts = data.parts.as_ref()?;
             (parts.is_built && parts.bank == WORD && self.mix.allows(1 << bank)).then_some((bank, parts))
         })?;
-        let fit = |class, &sub| target.class_with_part(class, sub, banks[POINTER].class);
+        let fit = |class, &sub| target.class_with_part(class, sub, target.conventions.pointer_class);
         let whole = self.fresh(bank, parts.subs.iter().try_fold(banks[bank].class, fit)?);
         self.assemble(whole, parts, |builder, _| Some(builder.draw(POINTER).read()));
         parts.subs.iter().for_each(|&sub| self.values.push(Value { sub: Some(sub), ..Value::new(POINTER, whole.reg) }));

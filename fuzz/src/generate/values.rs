@@ -174,10 +174,11 @@ impl Builder<'_> {
     #[inline]
     pub fn constrain(&mut self, value: Value, class: Class) -> bool {
         let target = self.pools.target;
-        if value.sub.is_some() {
-            return target.is_subclass(self.pools.banks[value.bank].class, class);
-        }
         let present = self.function[value.reg].class;
+        if let Some(sub) = value.sub {
+            return target.is_subclass(self.pools.banks[value.bank].class, class)
+                || value.bank == POINTER && target.class_with_part(present, sub, class) == Some(present);
+        }
         if present == class || target.is_subclass(present, class) {
             return true;
         }
