@@ -131,7 +131,14 @@ impl<'a> Builder<'a> {
         let fit = |class, &sub| target.class_with_part(class, sub, target.conventions.pointer_class);
         let whole = self.fresh(bank, parts.subs.iter().try_fold(banks[bank].class, fit)?);
         self.assemble(whole, parts, |builder, _| Some(builder.draw(POINTER).read()));
-        parts.subs.iter().for_each(|&sub| self.values.push(Value { sub: Some(sub), ..Value::new(POINTER, whole.reg) }));
+        for &sub in &parts.subs {
+            let pointer = Value { sub: Some(sub), ..Value::new(POINTER, whole.reg) };
+            self.values.push(pointer);
+            let stores = self.frames.iter().all(|frame| !frame.is_quiet) && self.choices.one_in(2);
+            if let Some(template) = self.template(if stores { &self.pools.stores } else { &self.pools.loads }) {
+                self.access_through(template, pointer, None);
+            }
+        }
         Some(())
     }
 
