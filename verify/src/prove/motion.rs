@@ -168,11 +168,17 @@ impl Rules<'_> {
             let covers = old.access.bytes >= new.access.bytes && (old.access.bytes == 0) == (new.access.bytes == 0);
             covers.then(|| Claim::new(old.access.address, new.access.address, mask))
         };
+        // A wrong guess can take long to fail, so reads by the same opcode are tried first.
+        let sides = self.sides;
+        let opcode = |read: &Read| {
+            let side = sides[usize::from(read.side)];
+            side.program.origins[read.access.op as usize].map(|inst| side.function[inst].opcode)
+        };
         let local = &memory.regions[new.region as usize].reads;
         if *cursor == 0 {
             *cursor = 1;
-            let twin =
-                local.clone().nth(new.position as usize).and_then(|index| claim_for(&memory.reads[index as usize]));
+            let twin = local.clone().nth(new.position as usize).map(|index| &memory.reads[index as usize]);
+            let twin = twin.filter(|old| opcode(old) == opcode(new)).and_then(claim_for);
             if twin.is_some() {
                 return twin;
             }
@@ -185,10 +191,14 @@ impl Rules<'_> {
         let between = |key, start, end| position(key, start)..position(key, end);
         let (near, undefined) = (between(key, local.start, local.end), between(None, local.start, local.end));
         let (earlier, later) = (between(key, 0, local.start), between(key, local.end, u32::MAX));
-        for candidate in near.chain(undefined).chain(earlier.rev()).chain(later).skip(*cursor as usize - 1) {
+        let alike = near.clone().map(|candidate| (candidate, Some(true)));
+        let others = near.map(|candidate| (candidate, Some(false)));
+        let further = undefined.chain(earlier.rev()).chain(later).map(|candidate| (candidate, None));
+        for (candidate, is_alike) in alike.chain(others).chain(further).skip(*cursor as usize - 1) {
             *cursor += 1;
             let old = &memory.reads[self.walks.by_address[candidate].1 as usize];
-            let claim = claim_for(old).filter(|claim| claim.settle(self.terms) != Status::Fails);
+            let is_due = is_alike.is_none_or(|is_alike| is_alike == (opcode(old) == opcode(new)));
+            let claim = claim_for(old).filter(|claim| is_due && claim.settle(self.terms) != Status::Fails);
             if self.spend(1) && claim.is_some() && self.vouches(old, new) {
                 return claim;
             }
