@@ -183,10 +183,9 @@ impl Allocation<'_> {
             let base = self.bank(vreg).holder(unit, gap)?;
             self.state.values[base].recipe?;
             let source = self.class(base).register(self.live_register(base, gap)?);
-            // A base that a loop computes from this very constant would be right, but only by an induction.
-            let def = self.state.liveness.final_def(base)?;
-            let is_independent =
-                Some(def) < self.state.liveness.final_def(vreg) || self.numbering.node_at(def).in_loop.is_none();
+            // A base that a cycle computes from this very constant would be right, but only by an induction.
+            let (def, own) = (self.state.liveness.final_def(base)?, self.state.liveness.final_def(vreg)?);
+            let is_independent = def < own || self.numbering.node_index(def) == self.numbering.node_index(own);
             let offset = constant.wrapping_sub(self.constant_of(base).filter(|_| def < gap && is_independent)?);
             let step = self.banks.materializer.offset(offset, register, source)?;
             self.state.values[base].is_pinned = true;
