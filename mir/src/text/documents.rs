@@ -93,7 +93,10 @@ fn after_marker(line: &str) -> Option<&str> {
 fn key_name(line: &str) -> Option<&str> {
     let (name, value) = line.split_once(':')?;
     let name = name.trim().trim_matches(['"', '\'']);
-    let is_word = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    // A line that starts with a dash is an item of a list.
+    let is_word = !name.is_empty()
+        && !name.starts_with('-')
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
     (is_word && (value.is_empty() || value.starts_with([' ', '\t']))).then_some(name)
 }
 
