@@ -24,6 +24,7 @@ const CACHE_SIZE: usize = 1 << 14;
 const LARGEST_TREE: u32 = 4096;
 /// A backstop for other such work. The limit on counted work ends a question long before.
 const TIMEOUT_MILLISECONDS: u32 = 20_000;
+const QUESTIONS_IN_ONE_CONTEXT: u32 = 100;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Value(u32);
@@ -184,7 +185,7 @@ impl Solver {
         let script = encode::script(query);
         let answer = self.answers.get(&script).cloned().unwrap_or_else(|| {
             self.emit(&script);
-            let answer = check(&script, query, self.rlimit);
+            let answer = check_in_young_context(&script, query, self.rlimit);
             if self.answers.len() == CACHE_SIZE {
                 self.answers.clear();
             }
@@ -215,6 +216,17 @@ impl Solver {
         if let Err(error) = save() {
             self.emit_error.get_or_insert_with(|| format!("cannot write {}: {error}", path.display()));
         }
+    }
+}
+
+/// A z3 context grows with every question, and each later one pays for that in time and memory. A new context costs
+/// as much as a few questions, so only the first of a thread share one.
+fn check_in_young_context(script: &str, query: &Query, rlimit: u32) -> Answer {
+    thread_local!(static ASKED: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
+    if ASKED.replace(ASKED.get().saturating_add(1)) < QUESTIONS_IN_ONE_CONTEXT {
+        check(script, query, rlimit)
+    } else {
+        z3::with_z3_config(&z3::Config::new(), || check(script, query, rlimit))
     }
 }
 
