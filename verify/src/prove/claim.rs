@@ -81,6 +81,18 @@ pub fn original(terms: &Terms, mut term: Term, mask: u64) -> Term {
     term
 }
 
+/// The term whose bits of `mask` were shifted up into a spill slot, if `term` shifts them down again.
+pub fn unpacked(terms: &Terms, term: Term, mask: u64) -> Option<Term> {
+    let Kind::Compute(Operator::ShiftRight, width) = terms[term].kind else { return None };
+    let [slot, count, _] = terms[term].args;
+    let count = terms.int(count).filter(|&count| count < width.into())?;
+    let packed = &terms[original(terms, slot, mask << count)];
+    let is_undone = packed.kind == Kind::Compute(Operator::ShiftLeft, width)
+        && terms.int(packed.args[1]) == Some(count)
+        && mask & !(low_bits(width) >> count) == 0;
+    is_undone.then_some(packed.args[0])
+}
+
 /// The bits of each argument that the bits of `mask` in a result depend on, or a few more.
 #[inline]
 pub fn demands(terms: &Terms, operator: Operator, width: u8, args: [Term; 3], mask: u64) -> [u64; 3] {

@@ -3,7 +3,7 @@
 use spillcheck_mir::lower::{EventId, Operator, low_bits};
 use spillcheck_mir::{InstFlags, Traits};
 
-use super::claim::{Claim, demands, pair_ports, rounded};
+use super::claim::{Claim, demands, pair_ports, rounded, unpacked};
 use super::memory::Memory;
 use super::motion::Walks;
 use super::normalize::Normalizer;
@@ -32,6 +32,9 @@ pub enum Way {
     Equate,
     /// Show the claim about a PHI on each way into its join.
     Join,
+    /// Take a lane out of a spill slot as it was put in. Normal forms order operands by side, which can hide that the
+    /// two lanes are built alike.
+    Unpack,
     Normalize,
     /// Find the part of a spill slot that a shift brings down.
     Extract,
@@ -49,13 +52,14 @@ pub enum Way {
 }
 
 /// The solver has two tries of each kind, since it pairs the parts anew when one of its pairs has failed.
-const WAYS: [Way; 15] = [
+const WAYS: [Way; 16] = [
     Way::Split,
     Way::Alike,
     Way::Commuted,
     Way::Zero,
     Way::Equate,
     Way::Join,
+    Way::Unpack,
     Way::Normalize,
     Way::Extract,
     Way::Offset,
@@ -125,8 +129,10 @@ impl Rules<'_> {
             if self.premises(way, claim, goals, premises).is_some() && self.spend(1 + premises.len()) {
                 let laps = attempt.laps
                     + u8::from(matches!(way, Way::Substitute { .. }) && self.grows_round_a_loop(claim, premises));
-                let looks_inside =
-                    matches!(way, Way::Split | Way::Alike | Way::Commuted | Way::Zero | Way::Extract | Way::Offset);
+                let looks_inside = matches!(
+                    way,
+                    Way::Split | Way::Alike | Way::Commuted | Way::Zero | Way::Unpack | Way::Extract | Way::Offset
+                );
                 let needs_solver =
                     matches!(way, Way::Solve { .. }) || self.solver_only && looks_inside && self.is_computed(claim);
                 if laps <= LAPS {
@@ -156,6 +162,10 @@ impl Rules<'_> {
                 let ([constant, other, _], low) = (self.terms[claim.before].args, low_bits(width));
                 let parts = [(other, claim.mask & low), (constant, claim.mask & !low)];
                 premises.extend(parts.map(|(before, mask)| Claim::new(before, claim.after, mask)));
+                Some(())
+            }
+            Way::Unpack => {
+                premises.push(Claim { after: unpacked(self.terms, claim.after, claim.mask)?, ..claim });
                 Some(())
             }
             Way::Extract => {

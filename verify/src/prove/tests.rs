@@ -8,7 +8,7 @@ use spillcheck_mir::lower::Operator::{self, *};
 use spillcheck_mir::lower::{Address, Bits, Constant, Object, Part, Split};
 
 use super::algebra::query;
-use super::claim::{Claim, demands};
+use super::claim::{Claim, demands, unpacked};
 use super::normalize::Normalizer;
 use super::terms::{Kind, Level, NO_ORIGIN, Term, Terms};
 use crate::smt::tests::{OPERATORS, random_bits};
@@ -234,5 +234,27 @@ fn bits_that_are_not_demanded_do_not_matter() {
         let refined = [0, 1, 2].map(|at| if at < operator.arity() { refined[at] } else { values[at] });
         let [old, new] = [values, refined].map(|args| operator.apply(width, args).masked(mask));
         assert!(new.refines(old), "{operator:?} at {width} under {mask:#x}: {values:x?} and {refined:x?}");
+    }
+}
+
+#[test]
+fn a_lane_is_unpacked_just_where_z3_finds_it_unchanged() {
+    let mut solver = Solver::new(u32::MAX, None);
+    for (text, mask, is_unchanged) in [
+        ("ShiftRight64 Merge64 ShiftLeft64 x 8 y 65280 8", 0xff, true),
+        ("ShiftRight64 Merge64 y Merge64 ShiftLeft64 x 8 y 65280 255 8", 1, true),
+        ("ShiftRight32 ShiftLeft32 x 8 8", 0xff_ffff, true),
+        ("ShiftRight64 Merge64 ShiftLeft64 x 8 y 65280 8", 0x1ff, false),
+        ("ShiftRight64 Merge64 ShiftLeft64 x 7 y 65280 8", 1, false),
+        ("ShiftRight32 ShiftLeft32 x 8 8", 1 << 24, false),
+        ("ShiftRight64 ShiftLeft64 x 8 8", 1 << 56, false),
+        ("ShiftRight64 ShiftLeft32 x 8 8", 1 << 24, false),
+        ("ShiftRight64 ShiftLeft64 x 64 64", 1, false),
+        ("ShiftRight64 ShiftLeft64 x y y", 1, false),
+    ] {
+        let (bench, [lane, reloaded]) = Bench::read(64, ["x", text]);
+        assert_eq!(unpacked(&bench.terms, reloaded, mask), is_unchanged.then_some(lane), "{text}");
+        let answer = solver.ask(&query(&bench.terms, Claim::new(lane, reloaded, mask), &[]));
+        assert_eq!(answer == Answer::Valid, is_unchanged, "{text}");
     }
 }
