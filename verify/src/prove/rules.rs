@@ -32,8 +32,8 @@ pub enum Way {
     Equate,
     /// Show the claim about a PHI on each way into its join.
     Join,
-    /// Take a lane out of a spill slot as it was put in. Normal forms order operands by side, which can hide that the
-    /// two lanes are built alike.
+    /// Take a lane out of a spill slot as it was put in. Unlike `Extract`, this leaves the lane as it was built, so
+    /// that it can still be matched with *before*'s without normal forms.
     Unpack,
     Normalize,
     /// Find the part of a spill slot that a shift brings down.
